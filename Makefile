@@ -1,0 +1,50 @@
+# Each target sets up .venv in the checkout if it has to. PYTHON chooses the interpreter; a torch
+# that it can import is used as it is.
+PYTHON ?= python3
+BUILD := build/dev
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+.PHONY: demo test lint format install benchmark clean
+
+demo: install
+	@echo "The demo takes about a minute."
+	lambent demo
+
+test: .venv/with-test
+	@$(MAKE) --no-print-directory install TESTS=ON
+	@echo "The tests take about 6 minutes on two cores, and download GPT-2 (550 MB) once."
+	ctest --test-dir $(BUILD) --output-on-failure
+	pytest
+
+lint: .venv/with-lint .venv/with-test
+	@$(MAKE) --no-print-directory install TESTS=ON
+	@echo "The lint takes about 5 minutes on two cores."
+	ruff check
+	ruff format --check
+	mypy
+	python tools/check_layers.py
+	clang-format --dry-run --Werror $(CPP_FILES)
+	python tools/run_clang_tidy.py $(BUILD)
+
+format: .venv/with-lint
+	ruff format
+	ruff check --fix
+	clang-format -i $(CPP_FILES)
+
+benchmark: install .venv/with-test
+	python benchmarks/run.py $(ARGS)
+
+# An editable install: Python changes show at once, and C++ changes after the next `make install`.
+install: .venv/with-build
+	@test -f $(BUILD)/src/lambent/liblambent.so || echo "The first build takes about 4 minutes on two cores."
+	pip install --quiet --no-build-isolation --no-deps --editable . -C build-dir=$(BUILD) \
+	  $(if $(TESTS),-C cmake.define.LAMBENT_TESTS=ON) $(if $(CI),-C cmake.define.LAMBENT_WERROR=ON)
+
+.venv/with-%: pyproject.toml
+	@"$(PYTHON)" tools/set_up_venv.py $*
+	@touch $@
+
+clean:
+	rm -rf build dist
+
+CPP_FILES = $(shell find src python tests -name '*.cpp' -o -name '*.h')

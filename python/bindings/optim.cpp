@@ -1,0 +1,77 @@
+#include "bindings.h"
+#include "lambent/base/error.h"
+#include "lambent/optim/step.h"
+
+namespace lambent::python {
+namespace {
+
+using OptionalTensor = std::optional<Tensor>;
+
+/// Options that are not given keep their C++ defaults.
+optim::Rule rule_from(const std::string& kind, const py::dict& given) {
+  optim::Rule rule = kind == "lamb" ? optim::Rule(optim::LAMBOptions{}) : optim::LARSOptions{};
+  const auto read = [&]<class Value>(const char* name, Value& value) {
+    if (!given.contains(name)) return;
+    try {
+      value = given[name].cast<Value>();
+    } catch (const py::cast_error&) {
+      fail(name, " cannot be ", py::repr(given[name]).cast<std::string>(), ".");
+    }
+  };
+  std::visit([&](auto& options) { options.fields(read); }, rule);
+  optim::check(rule);
+  return rule;
+}
+
+/// Reads a parameter's state, and writes back whatever had to be created or converted.
+optim::State state_from(const py::dict& stored, const optim::Rule& rule, const Tensor& weight) {
+  optim::State state;
+  std::vector<const void*> before;
+  state.fields(rule, [&](const char* name, Tensor& value) {
+    const py::handle found = PyDict_GetItemString(stored.ptr(), name);
+    if (found && !found.is_none()) value = found.cast<Tensor>();
+    before.push_back(value.unsafeGetTensorImpl());
+  });
+  const optim::State kept = state;  // so that no address in `before` is reused
+  state.prepare(rule, weight);
+  state.fields(rule, [&, index = 0](const char* name, const Tensor& value) mutable {
+    if (value.unsafeGetTensorImpl() != before[index++]) stored[name] = value;
+  });
+  return state;
+}
+
+using Item = std::tuple<Tensor, Tensor, py::dict>;  // weight, gradient, state
+using Group = std::pair<py::dict, std::vector<Item>>;
+
+Tensor step(const std::string& kind, const std::vector<Group>& groups, double max_gradient_norm,
+            const OptionalTensor& gradient_scale, const OptionalTensor& skip,
+            const std::optional<py::function>& sum_over_shards) {
+  std::vector<optim::Rule> rules;
+  rules.reserve(groups.size());  // slots point into it
+  std::vector<optim::Slot> slots;
+  for (const auto& [options, items] : groups) {
+    const optim::Rule& rule = rules.emplace_back(rule_from(kind, options));
+    for (const auto& [weight, gradient, state] : items) {
+      slots.push_back({&rule, weight, gradient, state_from(state, rule, weight)});
+    }
+  }
+  optim::StepOptions options{gradient_scale.value_or(Tensor()), skip.value_or(Tensor()),
+                             max_gradient_norm};
+  if (sum_over_shards) {
+    options.sum_over_shards = [&](const Tensor& sums) {
+      const py::gil_scoped_acquire python;
+      (*sum_over_shards)(sums);
+    };
+  }
+  const py::gil_scoped_release others_may_run;
+  return optim::step(slots, options);
+}
+
+}  // namespace
+
+void bind_optimizers(py::module_& module) {
+  module.def("check_rule", [](const std::string& kind, const py::dict& options) { rule_from(kind, options); });
+  module.def("optimizer_step", step);
+}
+
+}  // namespace lambent::python

@@ -1,0 +1,24 @@
+"""Fast training of transformers on LibTorch.
+
+Importing this package does not import torch; the first use of one of its parts does.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from lambent._options import version as __version__
+from lambent.errors import Error
+
+if TYPE_CHECKING:
+    from lambent import ops, optim
+    from lambent.jobs import evaluate, prepare, sample, train
+
+__all__ = ["Error", "__version__", "evaluate", "ops", "optim", "prepare", "sample", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("ops", "optim"):
+        return importlib.import_module(f"lambent.{name}")
+    if name in __all__:
+        return getattr(importlib.import_module("lambent.jobs"), name)
+    raise AttributeError(f"module 'lambent' has no attribute {name!r}")

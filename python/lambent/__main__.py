@@ -1,0 +1,3 @@
+from lambent.cli import main
+
+main()

@@ -1,0 +1,56 @@
+"""`lambent demo`: a small language model, trained on text that comes with Python."""
+
+import itertools
+import sys
+import tempfile
+import time
+from pathlib import Path
+from pydoc_data.topics import topics
+
+from lambent import jobs
+from lambent.display import say
+
+_SECONDS = 40
+_MOST_STEPS = 600
+_BATCH, _CONTEXT = 16, 128
+
+
+def demo(out: str | None = None, steps: int | None = None) -> None:
+    names = ("lambent-demo" if n == 1 else f"lambent-demo-{n}" for n in itertools.count(1))
+    folder = Path(out or next(name for name in names if not Path(name).exists()))
+    # Topics repeat whole paragraphs, which would put training text into the held-out set.
+    paragraphs = dict.fromkeys("\n\n".join(topics.values()).split("\n\n"))
+    say("Training a small Llama with LAMB on Python's language reference.")
+    with tempfile.TemporaryDirectory() as scratch:
+        text = Path(scratch, "python-reference.txt")
+        text.write_text("\n\n".join(paragraphs), encoding="utf-8")
+        run = jobs.train(
+            model="tiny",
+            data=text,
+            out=folder,
+            batch=_BATCH,
+            context=_CONTEXT,
+            dropout=0.1,
+            steps=_steps_for_this_machine() if steps is None else steps,
+        )
+    say("A sample:\n")
+    jobs.sample(model=run.model, prompt="The “for” statement", tokens=100, stream=sys.stdout)
+
+
+def _steps_for_this_machine() -> int:
+    """Chips differ fivefold, and the demo should take about a minute on each."""
+    import torch
+
+    from lambent import ops
+    from lambent.native import core
+
+    dtype = torch.bfloat16 if core.has_bf16_arithmetic() else torch.float32
+    x, weight = torch.ones(2048, 256, dtype=dtype), torch.ones(4096, 256, dtype=dtype)
+    labels = torch.zeros(2048, dtype=torch.long)
+    times = []
+    for _ in range(4):
+        start = time.perf_counter()
+        ops.linear_cross_entropy(x, weight, labels)
+        times.append(time.perf_counter() - start)
+    step_over_probe = 12
+    return max(50, min(_MOST_STEPS, round(_SECONDS / (step_over_probe * min(times)))))

@@ -1,0 +1,91 @@
+"""Fused, differentiable operations. They are also torch.ops.lambent.*."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lambent.native import core
+
+_ops = torch.ops.lambent
+
+
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    causal: bool = True,
+    dropout: float = 0.0,
+    *,
+    scale: float | None = None,
+    window: int = 0,
+    documents: Sequence[int] | Tensor = (),
+    seed: int | None = None,
+    return_lse: bool = False,
+) -> Any:
+    """softmax(scale q k') v on [batch, heads, length, width], in memory linear in the length.
+
+    k and v may have fewer heads, and another length: the last query then stands at the last key.
+    `window` hides keys that many positions away or more. `documents` lists where packed documents
+    start among the batch * length tokens. With `return_lse`, the log-sum-exp of the scores comes too.
+    """
+    starts = documents.tolist() if isinstance(documents, Tensor) else list(documents)
+    out, lse = _ops.attention(q, k, v, causal, dropout, scale, window, starts, seed)
+    return (out, lse) if return_lse else out
+
+
+def layer_norm(
+    x: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    *,
+    residual: Tensor | None = None,
+    dropout: float = 0.0,
+    seed: int | None = None,
+) -> Any:
+    """Normalises dropout(x) over its last dim. With a residual, returns (norm of the sum, sum)."""
+    out, total = _ops.norm(x, residual, weight, bias, True, eps, dropout, seed)
+    return out if residual is None else (out, total)
+
+
+def rms_norm(
+    x: Tensor,
+    weight: Tensor | None = None,
+    eps: float = 1e-6,
+    *,
+    residual: Tensor | None = None,
+    dropout: float = 0.0,
+    seed: int | None = None,
+) -> Any:
+    """As layer_norm, without the mean."""
+    out, total = _ops.norm(x, residual, weight, None, False, eps, dropout, seed)
+    return out if residual is None else (out, total)
+
+
+def bias_activation(x: Tensor, bias: Tensor | None = None, activation: str = "gelu") -> Any:
+    """f(x + bias), for gelu, gelu_tanh, relu or silu."""
+    return _ops.activate(x, bias, activation, False)
+
+
+def swiglu(x: Tensor, bias: Tensor | None = None) -> Any:
+    """silu(first half) * second half, of the last dim of x + bias."""
+    return _ops.activate(x, bias, "silu", True)
+
+
+def rotary(x: Tensor, cos: Tensor, sin: Tensor) -> Any:
+    """Rotary positions on [batch, heads, length, width]. cos and sin end in [length, width / 2]."""
+    return _ops.rotary(x, cos, sin)
+
+
+def linear_cross_entropy(
+    x: Tensor, weight: Tensor, labels: Tensor, ignore_index: int = -100
+) -> Any:
+    """cross_entropy(x @ weight.T, labels), without ever holding all the logits."""
+    return _ops.linear_cross_entropy(x, weight, labels, ignore_index)
+
+
+def empty_cache() -> None:
+    """Returns the unused part of Lambent's memory pool to the system."""
+    core.empty_cache()

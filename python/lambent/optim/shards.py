@@ -1,0 +1,90 @@
+"""A trust ratio needs the norms of a whole tensor: this finds them for shards, or refuses."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lambent.errors import Error
+
+State = dict[str, Any]
+
+_MARKS = {
+    "_is_flat_param": "FSDP1",
+    "_fsdp_flattened": "FSDP1",
+    "tensor_model_parallel": "Megatron",
+    "ds_id": "DeepSpeed",
+}
+
+
+def refuse_hidden_shards(parameters: Sequence[Tensor], added: set[int]) -> None:
+    """Refuses shards that do not say where the rest of their tensor is."""
+    for parameter in parameters:
+        marks = _MARKS.keys() & parameter.__dict__.keys()
+        owner = next((_MARKS[m] for m in marks if getattr(parameter, m) is not False), None)
+        if len(parameters) == 1 and parameter.dim() == 1 and id(parameter) not in added:
+            owner = "a wrapper that flattened its group"
+        if owner:
+            raise Error(
+                f"a parameter is a shard made by {owner}, so its whole tensor's norm is unknown; "
+                "shard with FSDP2 (fully_shard) or DTensor instead."
+            )
+
+
+class Sharding:
+    """The DTensors among one step's parameters."""
+
+    def __init__(self) -> None:
+        # Nobody has one unless this slow import has happened.
+        self._dtensor: Any = getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ())
+        self._slots = 0
+        # For each mesh axis, the slot of each parameter that it splits; None without a gradient.
+        self._split: dict[tuple[Any, int], list[int | None]] = defaultdict(list)
+        self._states: list[tuple[Any, State, State]] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._split)
+
+    def local(self, parameter: Any, state: State | None) -> tuple[Tensor, Tensor, State] | None:
+        """This rank's weight, gradient and state. None without a gradient."""
+        sharded = isinstance(parameter, self._dtensor)
+        for axis, placement in enumerate(parameter.placements if sharded else ()):
+            if placement.is_partial():
+                raise Error("a parameter has a Partial placement; replicate or shard it.")
+            if not placement.is_replicate():
+                self._split[parameter.device_mesh, axis].append(None if state is None else self._slots)
+        if state is None:
+            return None
+        self._slots += 1
+        if not sharded:
+            return parameter, parameter.grad, state
+        with torch.no_grad():
+            gradient = parameter.grad.redistribute(placements=parameter.placements)
+            local = {k: v.to_local() if isinstance(v, self._dtensor) else v for k, v in state.items()}
+            self._states.append((parameter, state, local))
+            return parameter.to_local(), gradient.to_local(), local
+
+    def sum_over_shards(self, sums: Tensor) -> None:
+        for (mesh, axis), slots in self._split.items():
+            # A row for every parameter, so that ranks agree on the size whatever gradients they have.
+            rows = [row for row, slot in enumerate(slots) if slot is not None]
+            present = [slot for slot in slots if slot is not None]
+            shared = sums.new_zeros(len(slots), sums.size(1), device=mesh.device_type)
+            shared[rows] = sums[present].to(shared.device)
+            torch.distributed.all_reduce(shared, group=mesh.get_group(axis))
+            sums[present] = shared[rows].to(sums.device)
+
+    def keep_state(self) -> None:
+        """New state becomes DTensors, or a distributed checkpoint would save one rank's alone."""
+        for parameter, state, local in self._states:
+            for name in local.keys() - state.keys():
+                state[name] = local[name] if name == "step" else self._dtensor.from_local(
+                    local[name],
+                    parameter.device_mesh,
+                    parameter.placements,
+                    shape=parameter.shape,
+                    stride=parameter.stride(),
+                )

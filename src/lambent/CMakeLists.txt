@@ -1,0 +1,38 @@
+# The base needs no torch, so that the command line can read its options without loading it.
+file(GLOB base_sources CONFIGURE_DEPENDS base/*.cpp)
+add_library(lambent_base OBJECT ${base_sources})
+target_include_directories(lambent_base PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(lambent_base SYSTEM PUBLIC ${json_include})
+
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
+list(REMOVE_ITEM sources ${base_sources})
+add_library(lambent SHARED ${sources})
+add_library(Lambent::Lambent ALIAS lambent)
+target_compile_features(lambent PUBLIC cxx_std_20)
+target_compile_options(lambent PRIVATE -fno-semantic-interposition)
+target_include_directories(lambent PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src> $<INSTALL_INTERFACE:include>)
+target_link_libraries(lambent PUBLIC Lambent::Torch PRIVATE lambent_base OpenMP::OpenMP_CXX)
+target_link_options(lambent PRIVATE -Wl,--no-undefined)
+set_target_properties(lambent PROPERTIES EXPORT_NAME Lambent INSTALL_RPATH $ORIGIN/../../torch/lib)
+
+file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/cpu/*.cpp)
+function(add_kernels name)
+  add_library(lambent_${name} OBJECT ${kernel_sources})
+  target_include_directories(lambent_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_compile_definitions(lambent_${name} PRIVATE LAMBENT_ISA=${name})
+  target_compile_options(lambent_${name} PRIVATE
+    -O2 -ffp-contract=fast -fno-math-errno -fno-trapping-math -fvisibility=hidden ${ARGN})
+  target_sources(lambent PRIVATE $<TARGET_OBJECTS:lambent_${name}>)
+endfunction()
+
+add_kernels(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx512 -mfma -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  add_kernels(avx2 -mfma -mavx2 -mtune=skylake)
+  add_kernels(avx512 ${avx512})
+  add_kernels(avx512_bf16 ${avx512} -mavx512bf16)
+endif()
+
+install(TARGETS lambent EXPORT LambentTargets LIBRARY DESTINATION lib)
+install(DIRECTORY ./ DESTINATION include/lambent FILES_MATCHING PATTERN *.h PATTERN cpu EXCLUDE)

@@ -1,0 +1,121 @@
+#pragma once
+
+// Each option's name, help and limits: fields(options, visit) calls visit(Option, member).
+
+#include <limits>
+
+#include "lambent/base/options.h"
+
+namespace lambent {
+
+struct Option {
+  std::string_view name;
+  std::string_view help;
+  std::string_view choices;  ///< separated by '|'
+  bool required = false;
+  double least = 0;
+  double most = std::numeric_limits<int32_t>::max();
+};
+
+void model_fields(auto& o, auto&& visit) {
+  visit({.name = "model",
+         .help = "A Hub name, a Hugging Face folder, or a preset: tiny, small or base.",
+         .required = true},
+        o.model);
+}
+
+void data_fields(auto& o, auto&& visit) {
+  visit({.name = "data",
+         .help = "Text, JSON Lines or Parquet files, .npy token ids, or folders of them.",
+         .required = true},
+        o.data);
+  visit({"text_field", "The field of JSON Lines, or column of Parquet, that holds the text."},
+        o.text_field);
+}
+
+void micro_batch_field(auto& o, auto&& visit) {
+  visit({.name = "micro_batch",
+         .help = "Sequences in memory at a time. By default, about 2,048 tokens' worth.",
+         .least = 1},
+        o.micro_batch);
+}
+
+void seed_field(auto& o, auto&& visit) {
+  visit({.name = "seed", .help = "Fixes every random choice.", .most = 0x1p63}, o.seed);
+}
+
+void compute_fields(auto& o, auto&& visit) {
+  visit({.name = "context",
+         .help = "Tokens in a sequence. By default the rows' length in a 2-D .npy, or else the "
+                 "model's limit, up to 1,024 in training and evaluation.",
+         .least = 2},
+        o.context);
+  visit({"yarn", "Extend a rotary model to --context with YaRN."}, o.yarn);
+  visit({"precision", "auto is bf16 where the device has bf16 arithmetic.", "auto|bf16|fp32"},
+        o.precision);
+  visit({"device", "auto is cuda where torch finds a card.", "auto|cpu|cuda"}, o.device);
+}
+
+void fields(TrainOptions& o, auto&& visit) {
+  model_fields(o, visit);
+  data_fields(o, visit);
+  visit({.name = "out", .help = "The folder that the run writes.", .required = true}, o.out);
+  visit({"from_scratch", "Start from random weights, even if the model has some."}, o.from_scratch);
+  visit({"optimizer", "The update rule.", "lamb|lars|adamw|sgd"}, o.optimizer);
+  visit({"lr", "The peak learning rate. The default suits the optimizer and the starting weights."},
+        o.lr);
+  visit({"weight_decay", "For matrices only. The default suits the optimizer."}, o.weight_decay);
+  visit({"warmup", "Warm-up steps or, if below 1, their share of the run."}, o.warmup);
+  visit({"decay", "How the learning rate falls after the warm-up.", "linear|cosine|constant"},
+        o.decay);
+  visit({"clip", "The largest gradient norm. 0 turns clipping off."}, o.clip);
+  visit({.name = "dropout", .help = "Replaces the model's dropout rates.", .most = 0.99},
+        o.dropout);
+  visit({.name = "steps", .help = "The length of the run, in optimizer steps.", .least = 1},
+        o.steps);
+  visit({"epochs",
+         "The length of the run, in passes over the data. By default 1, and more on small data."},
+        o.epochs);
+  seed_field(o, visit);
+  visit({.name = "batch", .help = "Sequences in a step.", .least = 1}, o.batch);
+  micro_batch_field(o, visit);
+  visit({"eval_data", "Held-out data, in the same forms as --data."}, o.eval_data);
+  visit({.name = "eval_split",
+         .help = "Without --eval-data, the share of sequences held out, up to 65,536 tokens.",
+         .most = 0.5},
+        o.eval_split);
+  visit({.name = "eval_every",
+         .help = "Steps between evaluations. By default, up to ten in a run.",
+         .least = 1},
+        o.eval_every);
+  compute_fields(o, visit);
+  visit({"recompute", "Recompute each block in the backward pass, to save memory."}, o.recompute);
+}
+
+void fields(PrepareOptions& o, auto&& visit) {
+  model_fields(o, visit);
+  data_fields(o, visit);
+}
+
+void fields(EvalOptions& o, auto&& visit) {
+  model_fields(o, visit);
+  data_fields(o, visit);
+  micro_batch_field(o, visit);
+  compute_fields(o, visit);
+}
+
+void fields(SampleOptions& o, auto&& visit) {
+  model_fields(o, visit);
+  visit({"prompt", "The text to continue."}, o.prompt);
+  visit({.name = "tokens", .help = "The most tokens to add.", .least = 1}, o.tokens);
+  visit({"temperature", "0 always takes the likeliest token."}, o.temperature);
+  visit({"top_k", "Draw from this many of the likeliest tokens. 0 allows all."}, o.top_k);
+  visit({.name = "top_p",
+         .help = "Draw from the likeliest tokens that make up this probability.",
+         .most = 1},
+        o.top_p);
+  seed_field(o, visit);
+  compute_fields(o, visit);
+}
+
+}  // namespace lambent

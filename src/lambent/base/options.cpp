@@ -1,0 +1,141 @@
+#include "lambent/base/options.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "lambent/base/json.h"
+#include "lambent/base/option_tables.h"
+
+namespace lambent {
+namespace {
+
+template <class T>
+struct Unwrapped {
+  using Type = T;
+};
+template <class T>
+struct Unwrapped<std::optional<T>> {
+  using Type = T;
+};
+
+std::string flag(std::string_view name) {
+  std::string text = concat("--", name);
+  std::ranges::replace(text, '_', '-');
+  return text;
+}
+
+std::vector<std::string> choices_of(const Option& option) {
+  std::vector<std::string> choices;
+  for (const auto part : std::views::split(option.choices, '|')) {
+    choices.emplace_back(part.begin(), part.end());
+  }
+  return choices;
+}
+
+template <class T>
+void check_value(const Option& option, const T& value) {
+  if constexpr (std::is_arithmetic_v<T>) {
+    const auto number = static_cast<double>(value);
+    require(number >= option.least, flag(option.name), " must be at least ", option.least, ", not ",
+            value, ".");
+    require(number <= option.most, flag(option.name), " must be at most ", option.most, ", not ",
+            value, ".");
+  } else {
+    require(!option.required || !value.empty(), flag(option.name), " is required.");
+  }
+  if constexpr (std::is_same_v<T, std::string>) {
+    const auto choices = choices_of(option);
+    require(choices.empty() || std::ranges::count(choices, value) > 0, flag(option.name),
+            " must be ", alternatives(choices), ", not '", value, "'.");
+  }
+}
+
+template <class T>
+void check_value(const Option& option, const std::optional<T>& value) {
+  if (value) check_value(option, *value);
+}
+
+template <class T>
+OrderedJson json_of(const T& value) {
+  return value;
+}
+
+template <class T>
+OrderedJson json_of(const std::optional<T>& value) {
+  return value ? OrderedJson(*value) : OrderedJson();
+}
+
+void check_together(const TrainOptions& o) {
+  require(!o.steps || !o.epochs, "--steps and --epochs both set the length of the run; give one.");
+  require(o.epochs != 0, "--epochs must be above 0.");
+}
+
+void check_together(const auto& /*options*/) {}
+
+}  // namespace
+
+template <class Options>
+void check_options(const Options& options) {
+  Options copy = options;
+  fields(copy, [](const Option& option, const auto& value) { check_value(option, value); });
+  check_together(options);
+}
+
+template <class Options>
+Options parse_options(std::string_view json) {
+  Json given = parse_json_object(json, "the options");
+  Options options;
+  fields(options, [&]<class Member>(const Option& option, Member& member) {
+    using T = typename Unwrapped<Member>::Type;
+    const std::string name(option.name);
+    Json value = given.value(name, Json());
+    given.erase(name);
+    if (value.is_null()) return;
+    if (std::is_same_v<T, std::vector<std::string>> && value.is_string()) {
+      value = Json::array({value});
+    }
+    if (!holds<T>(value)) fail(flag(name), " must be ", type_name<T>(), ", not ", excerpt(value), ".");
+    member = value.get<T>();
+  });
+  if (!given.empty()) fail("there is no option '", given.begin().key(), "'; --help lists them.");
+  check_options(options);
+  return options;
+}
+
+template <class Options>
+std::string options_json(const Options& options) {
+  Options copy = options;
+  OrderedJson all;
+  fields(copy, [&](const Option& option, const auto& value) {
+    all[std::string(option.name)] = json_of(value);
+  });
+  return all.dump();
+}
+
+template <class Options>
+std::string describe_options() {
+  Options defaults;
+  OrderedJson all;
+  fields(defaults, [&]<class Member>(const Option& option, const Member& value) {
+    all.push_back({{"name", option.name},
+                   {"type", json_of(typename Unwrapped<Member>::Type{}).type_name()},
+                   {"integer", std::is_same_v<typename Unwrapped<Member>::Type, int64_t>},
+                   {"default", json_of(value)},
+                   {"choices", choices_of(option)},
+                   {"required", option.required},
+                   {"help", option.help}});
+  });
+  return all.dump();
+}
+
+#define LAMBENT_INSTANTIATE(Options)                     \
+  template void check_options(const Options&);           \
+  template Options parse_options(std::string_view);      \
+  template std::string options_json(const Options&);     \
+  template std::string describe_options<Options>();
+LAMBENT_INSTANTIATE(TrainOptions)
+LAMBENT_INSTANTIATE(PrepareOptions)
+LAMBENT_INSTANTIATE(EvalOptions)
+LAMBENT_INSTANTIATE(SampleOptions)
+
+}  // namespace lambent

@@ -1,0 +1,90 @@
+#pragma once
+
+// The options of each job. Their defaults stand here, and their help and limits in
+// option_tables.h. Flags, TOML keys, Python keywords and the reference page all come from those.
+// An optional that is left empty is chosen from the model and the data.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lambent {
+
+struct TrainOptions {
+  std::string model;
+  std::vector<std::string> data;
+  std::string out;
+  std::string text_field = "text";
+  bool from_scratch = false;
+  std::string optimizer = "lamb";
+  std::optional<double> lr;
+  std::optional<double> weight_decay;
+  double warmup = 0.1;
+  std::string decay = "linear";
+  double clip = 1;
+  std::optional<double> dropout;
+  std::optional<int64_t> steps;
+  std::optional<double> epochs;
+  int64_t seed = 0;
+  int64_t batch = 8;
+  std::optional<int64_t> micro_batch;
+  std::optional<int64_t> context;
+  bool yarn = false;
+  std::vector<std::string> eval_data;
+  double eval_split = 0.05;
+  std::optional<int64_t> eval_every;
+  std::string precision = "auto";
+  std::string device = "auto";
+  bool recompute = false;
+};
+
+struct PrepareOptions {
+  std::string model;
+  std::vector<std::string> data;
+  std::string text_field = "text";
+};
+
+struct EvalOptions {
+  std::string model;
+  std::vector<std::string> data;
+  std::string text_field = "text";
+  std::optional<int64_t> micro_batch;
+  std::optional<int64_t> context;
+  bool yarn = false;
+  std::string precision = "auto";
+  std::string device = "auto";
+};
+
+struct SampleOptions {
+  std::string model;
+  std::string prompt;
+  int64_t tokens = 100;
+  double temperature = 0.8;
+  int64_t top_k = 50;
+  double top_p = 1;
+  int64_t seed = 0;
+  std::optional<int64_t> context;
+  bool yarn = false;
+  std::string precision = "auto";
+  std::string device = "auto";
+};
+
+/// Throws, naming the flag, if a value is missing or out of range.
+template <class Options>
+void check_options(const Options& options);
+
+/// From a JSON object whose keys are the members' names. Checks them too.
+template <class Options>
+Options parse_options(std::string_view json);
+
+/// A JSON object with every member.
+template <class Options>
+std::string options_json(const Options& options);
+
+/// A JSON list with each option's name, type, default, choices and help.
+template <class Options>
+std::string describe_options();
+
+}  // namespace lambent

@@ -1,0 +1,37 @@
+#include "lambent/base/presets.h"
+
+#include <array>
+
+#include "lambent/base/json.h"
+
+namespace lambent {
+
+std::optional<std::string> preset_config(std::string_view name) {
+  struct Preset {
+    std::string_view name;
+    int vocabulary, width, layers, heads, key_heads, mlp_width, context;
+  };
+  static constexpr auto kPresets = std::to_array<Preset>({
+      {"tiny", 2048, 256, 4, 4, 2, 768, 256},
+      {"small", 16384, 512, 8, 8, 4, 1536, 1024},
+      {"base", 32768, 768, 12, 12, 4, 2560, 2048},
+  });
+  for (const Preset& preset : kPresets) {
+    if (preset.name != name) continue;
+    return Json{{"model_type", "llama"},
+                {"vocab_size", preset.vocabulary},
+                {"hidden_size", preset.width},
+                {"num_hidden_layers", preset.layers},
+                {"num_attention_heads", preset.heads},
+                {"num_key_value_heads", preset.key_heads},
+                {"intermediate_size", preset.mlp_width},
+                {"max_position_embeddings", preset.context},
+                {"tie_word_embeddings", true},
+                {"bos_token_id", 0},
+                {"eos_token_id", 0}}
+        .dump();
+  }
+  return std::nullopt;
+}
+
+}  // namespace lambent

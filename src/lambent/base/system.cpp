@@ -1,0 +1,112 @@
+#include "lambent/base/system.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdint>
+#include <system_error>
+#include <utility>
+
+#include "lambent/base/error.h"
+
+namespace lambent {
+namespace {
+
+[[noreturn]] void fail_on(std::string_view action, const Path& path, int code = errno) {
+  fail("cannot ", action, " ", path.string(), ": ", std::generic_category().message(code), ".");
+}
+
+class ReadDescriptor {
+ public:
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  explicit ReadDescriptor(const Path& path)
+      : value_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+    if (value_ < 0) fail_on("read", path);
+  }
+  ReadDescriptor(const ReadDescriptor&) = delete;
+  ReadDescriptor& operator=(const ReadDescriptor&) = delete;
+  ~ReadDescriptor() { close(value_); }
+
+  int get() const { return value_; }
+
+ private:
+  int value_;
+};
+
+void sync_path(const Path& path) {
+  // Some network file systems cannot sync a folder, and say so with EINVAL.
+  if (fsync(ReadDescriptor(path).get()) != 0 && errno != EINVAL) fail_on("write", path);
+}
+
+}  // namespace
+
+std::byte* map_pages(size_t bytes) {
+  void* mapped = mmap(nullptr, bytes + kHugePageBytes, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  require(mapped != MAP_FAILED, "out of memory: the system refused ", bytes >> 20U, " MiB more.");
+  auto* start = static_cast<std::byte*>(mapped);
+  const size_t lead = -reinterpret_cast<uintptr_t>(start) % kHugePageBytes;
+  if (lead > 0) munmap(start, lead);
+  munmap(start + lead + bytes, kHugePageBytes - lead);
+  madvise(start + lead, bytes, MADV_HUGEPAGE);
+  return start + lead;
+}
+
+void unmap_pages(std::byte* pages, size_t bytes) { munmap(pages, bytes); }
+
+MappedFile::MappedFile(const Path& path) {
+  const ReadDescriptor file(path);
+  struct stat status{};
+  if (fstat(file.get(), &status) != 0) fail_on("read", path);
+  require(S_ISREG(status.st_mode), path.string(), " is not a regular file.");
+  size_ = status.st_size;
+  if (size_ == 0) return;
+  void* mapped = mmap(nullptr, size_, PROT_READ, MAP_SHARED, file.get(), 0);
+  if (mapped == MAP_FAILED) fail_on("read", path);
+  data_.reset(static_cast<char*>(mapped), [size = size_](char* data) { munmap(data, size); });
+}
+
+OutputFile::OutputFile(Path path, Mode mode)
+    : path_(std::move(path)),
+      descriptor_(open(path_.c_str(),
+                       O_WRONLY | O_CREAT | O_CLOEXEC | (mode == Mode::append ? O_APPEND : O_TRUNC),
+                       0666)) {
+  if (descriptor_ < 0) fail_on("write", path_);
+}
+
+OutputFile::~OutputFile() { close(descriptor_); }
+
+void OutputFile::write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) fail_on("write", path_);
+    if (written > 0) bytes.remove_prefix(written);
+  }
+}
+
+void OutputFile::sync() {
+  if (fsync(descriptor_) != 0) fail_on("write", path_);
+}
+
+bool OutputFile::try_lock() {
+  // A file system without locks (Lustre, by default) must not stop the run.
+  return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
+
+void write_file(const Path& path, std::string_view bytes) {
+  OutputFile file(path);
+  file.write(bytes);
+  file.sync();
+}
+
+void publish(const Path& finished, const Path& destination) {
+  sync_path(finished);
+  if (rename(finished.c_str(), destination.c_str()) != 0) fail_on("write", destination);
+  sync_path(std::filesystem::absolute(destination).parent_path());
+}
+
+}  // namespace lambent

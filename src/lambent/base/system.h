@@ -1,0 +1,62 @@
+#pragma once
+
+// What Lambent asks of the operating system. A port replaces system.cpp.
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string_view>
+
+namespace lambent {
+
+using Path = std::filesystem::path;
+
+constexpr size_t kHugePageBytes = size_t{2} << 20U;
+
+/// Untouched memory, on huge pages where the system gives them. `bytes` is a multiple of their size.
+std::byte* map_pages(size_t bytes);
+void unmap_pages(std::byte* pages, size_t bytes);
+
+/// A whole file, read-only. Copies share the mapping.
+class MappedFile {
+ public:
+  explicit MappedFile(const Path& path);
+
+  const char* data() const { return data_.get(); }
+  size_t size() const { return size_; }
+  std::string_view text() const { return {data(), size_}; }
+
+ private:
+  std::shared_ptr<const char> data_;
+  size_t size_ = 0;
+};
+
+/// A file open for writing, whose every failure is an Error that names it.
+class OutputFile {
+ public:
+  enum class Mode { create, append };
+
+  explicit OutputFile(Path path, Mode mode = Mode::create);
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  ~OutputFile();
+
+  void write(std::string_view bytes);
+  /// Returns once the bytes are on the disk.
+  void sync();
+  /// Takes a lock that ends with this object or its process. False if another holds it.
+  bool try_lock();
+
+ private:
+  Path path_;
+  int descriptor_;
+};
+
+/// Writes a whole file and syncs it.
+void write_file(const Path& path, std::string_view bytes);
+
+/// Renames a finished file or folder into place, so that it survives a power cut whole or not at all.
+void publish(const Path& finished, const Path& destination);
+
+}  // namespace lambent

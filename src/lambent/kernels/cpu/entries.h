@@ -1,0 +1,27 @@
+#pragma once
+
+// This build's kernels; kernels.h has their contracts.
+
+#include "lambent/kernels/kernels.h"
+
+namespace lambent::kernels::LAMBENT_ISA {
+
+void matmul(const Matmul& args);
+void attention(const Attention& args);
+void attention_backward(const Attention& args, const AttentionGradients& gradients);
+void norm(const Norm& args);
+void norm_backward(const Norm& args, const NormGradients& gradients);
+void activate(const Activate& args);
+void activate_backward(const Activate& args, const ActivateGradients& gradients);
+void rotate(const Rotate& args);
+void cross_entropy(const CrossEntropy& args);
+void sum_rows(const SumRows& args);
+
+double square_sum(Array values, int64_t count);
+void adam_step(const Weights& weights, const Adam& adam, float rate);
+SquareSums adam_advance(const Weights& weights, const Adam& adam);
+void adam_apply(const Weights& weights, const Adam& adam, float rate);
+SquareSums momentum_norms(const Weights& weights, float gradient_scale, float decay);
+void momentum_step(const Weights& weights, const Momentum& momentum, float rate);
+
+}  // namespace lambent::kernels::LAMBENT_ISA

@@ -1,0 +1,116 @@
+#include "lambent/base/random.h"
+#include "lambent/kernels/cpu/column_sums.h"
+#include "lambent/kernels/cpu/entries.h"
+
+namespace lambent::kernels::LAMBENT_ISA {
+namespace {
+
+/// Dropout on one token's features.
+class RowDropout {
+ public:
+  RowDropout(const Dropout& dropout, int64_t row)
+      : dropout_(dropout), key_(on() ? dropout_row(dropout.token_keys[row], dropout.site, 0) : 0) {}
+
+  LAMBENT_INLINE Floats operator()(Floats x, int64_t column) const {
+    if (!on()) return x;
+    const auto lanes = as<Words>(kLaneNumbers);
+    const Words pairs = dropout_pair(Words{} + key_, (lanes + static_cast<uint32_t>(column)) >> 1U);
+    const Words draws = (lanes & 1U) != 0 ? pairs : pairs << 16U;
+    return draws >= (dropout_.threshold << 16U) ? x * dropout_.scale : Floats{};
+  }
+
+ private:
+  LAMBENT_INLINE bool on() const { return dropout_.token_keys != nullptr; }
+
+  Dropout dropout_;
+  uint32_t key_;
+};
+
+[[gnu::flatten]] void norm_row(const Norm args, int64_t row) {
+  const int64_t start = row * args.width;
+  const auto width = static_cast<float>(args.width);
+  const Array sum = args.sum ? args.sum : args.x;
+  const RowDropout drop(args.dropout, row);
+  Floats total{};
+  for_each_vector(args.width, [&](int64_t i, auto lanes) {
+    Floats x = drop(load(args.x, start + i, lanes), i);
+    if (args.residual) x += load(args.residual, start + i, lanes);
+    total += args.sum ? store(sum, start + i, x, lanes) : x;
+  });
+  const float mean = args.centred ? sum_lanes(total) / width : 0;
+
+  Floats squares{};
+  for_each_vector(args.width, [&](int64_t i, auto lanes) {
+    const Floats centred = first_lanes(load(sum, start + i, lanes) - mean, lanes);
+    squares += centred * centred;
+  });
+  const float gain = 1 / __builtin_sqrtf(sum_lanes(squares) / width + args.eps);
+  args.statistics[2 * row] = mean;
+  args.statistics[2 * row + 1] = gain;
+
+  for_each_vector(args.width, [&](int64_t i, auto lanes) {
+    Floats y = (load(sum, start + i, lanes) - mean) * gain;
+    if (args.weight != nullptr) y *= load(args.weight + i, lanes);
+    if (args.bias != nullptr) y += load(args.bias + i, lanes);
+    store(args.out, start + i, y, lanes);
+  });
+}
+
+/// `sums` holds the weight's gradient and then the bias's.
+[[gnu::flatten]] void norm_backward_row(const Norm args, const NormGradients gradients, int64_t row,
+                                        float* sums) {
+  const int64_t start = row * args.width;
+  const auto width = static_cast<float>(args.width);
+  const Array sum = args.sum ? args.sum : args.x;
+  const float mean = args.statistics[2 * row];
+  const float gain = args.statistics[2 * row + 1];
+  const auto normalised = [&](int64_t i, auto lanes) {
+    return (load(sum, start + i, lanes) - mean) * gain;
+  };
+  const auto weighted = [&](Floats gradient, int64_t i, auto lanes) {
+    return args.weight != nullptr ? gradient * load(args.weight + i, lanes) : gradient;
+  };
+
+  Floats total{};
+  Floats along{};
+  for_each_vector(args.width, [&](int64_t i, auto lanes) {
+    const Floats given = load(gradients.out, start + i, lanes);
+    const Floats y = normalised(i, lanes);
+    const Floats gradient = weighted(given, i, lanes);
+    total += gradient;
+    along += gradient * y;
+    add_to(sums + i, given * y, lanes);
+    if (gradients.bias != nullptr) add_to(sums + args.width + i, given, lanes);
+  });
+  const float shift = args.centred ? sum_lanes(total) / width : 0;
+  const float slope = sum_lanes(along) / width;
+
+  const RowDropout drop(args.dropout, row);
+  for_each_vector(args.width, [&](int64_t i, auto lanes) {
+    const Floats given = weighted(load(gradients.out, start + i, lanes), i, lanes);
+    Floats gradient = (given - shift - normalised(i, lanes) * slope) * gain;
+    if (gradients.sum) gradient += load(gradients.sum, start + i, lanes);
+    if (gradients.residual) store(gradients.residual, start + i, gradient, lanes);
+    store(gradients.x, start + i, drop(gradient, i), lanes);
+  });
+}
+
+}  // namespace
+
+void norm(const Norm& args) {
+  parallel_ranges(args.rows, args.width, [&](Range rows) {
+    for (int64_t row = rows.begin; row < rows.end; ++row) norm_row(args, row);
+  });
+}
+
+void norm_backward(const Norm& args, const NormGradients& gradients) {
+  sum_over_rows(
+      args.rows, 2 * args.width,
+      [&](int64_t row, float* sums) { norm_backward_row(args, gradients, row, sums); },
+      [&](const float* totals) {
+        deliver(gradients.weight, totals, args.width);
+        deliver(gradients.bias, totals + args.width, args.width);
+      });
+}
+
+}  // namespace lambent::kernels::LAMBENT_ISA

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "lambent/nn/batch.h"
+#include "lambent/state/store.h"
+
+namespace lambent::nn {
+
+/// The map from features to classes, fused with the loss.
+class Head {
+ public:
+  /// The weight is [classes, width], and may be an embedding's.
+  explicit Head(Parameter weight) : weight_(weight) {}
+
+  struct Score {
+    Tensor totals;    ///< fp64: the summed loss, the correct predictions, the labels, the tokens
+    Tensor gradient;  ///< of the summed loss, for x
+  };
+
+  /// Scores the labelled tokens of x[tokens, width]. If autograd is recording x, this is also the
+  /// start of the backward pass: the weight's gradient goes to the store, and the caller carries on
+  /// from `gradient`.
+  Score score(const Tensor& x, const Batch& batch) const;
+
+  /// In fp32. For sampling.
+  Tensor logits(const Tensor& x) const;
+
+ private:
+  Parameter weight_;
+};
+
+}  // namespace lambent::nn

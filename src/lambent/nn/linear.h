@@ -1,0 +1,37 @@
+#pragma once
+
+#include "lambent/state/store.h"
+
+namespace lambent::nn {
+
+struct LinearOptions {
+  struct Output {
+    std::string name;  ///< of the module in checkpoints
+    int64_t width;
+  };
+  /// Several modules with one input run as one product. Neighbours of one name are one module.
+  std::vector<Output> outputs;
+  int64_t inputs = 0;
+  bool bias = false;
+  bool transposed = false;
+  double deviation = 0.02;
+};
+
+/// y[tokens, outputs] = x[tokens, inputs] w' + bias, in the store's compute type.
+class Linear {
+ public:
+  Linear(Store& store, const LinearOptions& options);
+
+  Tensor operator()(const Tensor& x) const { return apply(x, bias_); }
+
+  /// For a next operation that adds the bias in passing.
+  Tensor without_bias(const Tensor& x) const { return apply(x, {}); }
+  Tensor bias() const { return bias_.tracked(); }
+
+ private:
+  Tensor apply(const Tensor& x, Parameter bias) const;
+
+  Parameter weight_, bias_;
+};
+
+}  // namespace lambent::nn

@@ -1,0 +1,30 @@
+#include "lambent/nn/stream.h"
+
+#include "lambent/ops/autograd.h"
+#include "lambent/ops/norm.h"
+
+namespace lambent::nn {
+
+void Stream::add(Tensor next, ops::Dropout next_dropout) {
+  sum = value();
+  branch = std::move(next);
+  dropout = std::move(next_dropout);
+}
+
+Tensor Stream::value() const {
+  return branch.defined() ? ops::add_residual(branch, sum, dropout) : sum;
+}
+
+Stream recompute(const std::function<Stream(Stream)>& block, const Stream& x) {
+  const auto pending = std::make_shared<ops::Dropout>();
+  const auto run = [block, pending, dropout = x.dropout](const Tensors& inputs) {
+    const Stream y = block({inputs[0], inputs[1], dropout});
+    *pending = y.dropout;
+    return y.branch.defined() ? Tensors{y.sum, y.branch} : Tensors{y.sum};
+  };
+  Tensors outputs = ops::recompute(run, {x.sum, x.branch});
+  outputs.resize(2);
+  return {outputs[0], outputs[1], *pending};
+}
+
+}  // namespace lambent::nn

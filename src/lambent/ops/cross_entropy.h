@@ -1,0 +1,33 @@
+#pragma once
+
+// A model's head fused with its loss. The logits exist for one chunk of tokens at a time, in fp32,
+// and the gradients are taken while they do.
+
+#include "lambent/ops/tensor.h"
+
+namespace lambent::ops {
+
+/// Where the gradients of scale * (sum of the losses) go. Either may be undefined.
+struct HeadGradients {
+  double scale = 1;
+  Tensor x;                 ///< overwritten
+  Tensor weight;            ///< fp32
+  bool accumulate = false;  ///< into `weight`
+};
+
+struct TokenLosses {
+  Tensor losses;  ///< [tokens], fp32
+  Tensor hits;    ///< [tokens], whether the label was the likeliest class
+};
+
+/// Cross-entropy of x[tokens, width] weight[classes, width]' with int64 labels[tokens], which must
+/// all be valid classes. Outside autograd.
+TokenLosses head_losses(const Tensor& x, const Tensor& weight, const Tensor& labels,
+                        const HeadGradients& gradients = {});
+
+/// The differentiable form, for x[..., width]: the mean loss over labels other than `ignore_index`,
+/// on which no work is done. With no such label it is 0. The weight is cast to the type of x.
+Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& labels,
+                            int64_t ignore_index = -100);
+
+}  // namespace lambent::ops

@@ -1,0 +1,98 @@
+#include "lambent/ops/norm.h"
+
+#include <ATen/TensorOperators.h>
+
+#include "lambent/base/error.h"
+#include "lambent/ops/autograd.h"
+#include "lambent/ops/kernel_arguments.h"
+
+namespace lambent::ops {
+namespace {
+
+NormResult plain_norm(const Tensor& x, const Tensor& residual, const Tensor& weight,
+                      const Tensor& bias, const NormOptions& options) {
+  const Tensor sum = add_residual(x, residual, options.dropout);
+  Tensor y = sum.to(sum_type(sum));
+  if (options.centred) y = y - y.mean(-1, /*keepdim=*/true);
+  y = y * (y.square().mean(-1, /*keepdim=*/true) + options.eps).rsqrt();
+  if (weight.defined()) y = y * weight;
+  if (bias.defined()) y = y + bias;
+  return {y.to(options.dtype.value_or(x.scalar_type())), sum};
+}
+
+kernels::Norm kernel_arguments(const Tensor& x, const Tensor& weight, const Tensor& statistics,
+                               const NormOptions& options) {
+  return {.rows = statistics.size(0),
+          .width = x.size(-1),
+          .centred = options.centred,
+          .eps = static_cast<float>(options.eps),
+          .dropout = options.dropout.for_kernel(),
+          .x = array(x),
+          .weight = floats(weight),
+          .statistics = floats(statistics)};
+}
+
+}  // namespace
+
+Tensor add_residual(const Tensor& x, const Tensor& residual, const Dropout& dropout) {
+  if (!residual.defined()) return dropout(x);
+  return (residual + dropout(x.to(sum_type(x)))).to(residual.scalar_type());
+}
+
+NormResult norm(const Tensor& x, const Tensor& residual, const Tensor& weight, const Tensor& bias,
+                const NormOptions& options) {
+  require(x.dim() > 0 && x.size(-1) > 0 && x.is_floating_point(),
+          "norm: x must be floating-point and have features; got ", x.dtype(), x.sizes(), ".");
+  const int64_t width = x.size(-1);
+  const int64_t rows = x.numel() / width;
+  require(!residual.defined() || residual.sizes() == x.sizes(),
+          "norm: the residual must have the shape of x, ", x.sizes(), ".");
+  for (const Tensor& vector : {weight, bias}) {
+    require(!vector.defined() || vector.sizes().equals({width}),
+            "norm: the weight and the bias must have the shape [", width, "].");
+  }
+  options.dropout.check(rows);
+  const at::ScalarType dtype = options.dtype.value_or(x.scalar_type());
+  const kernels::Table* table = kernels_for({x, residual, weight, bias});
+  if (table == nullptr || (dtype != at::kFloat && dtype != at::kBFloat16)) {
+    return plain_norm(x, residual, weight, bias, options);
+  }
+
+  const bool sums = residual.defined() || options.dropout.on();
+  const Tensor input = dense(x);
+  const Tensor addend = dense(residual);
+  const Tensor gains = dense(weight, at::kFloat);
+  const Tensor offsets = dense(bias, at::kFloat);
+  const Tensor statistics = pooled_empty({rows, 2}, at::kFloat);
+  Tensors outputs{pooled_empty(x.sizes(), dtype)};
+  if (sums) outputs.push_back(pooled_empty(x.sizes(), (addend.defined() ? addend : x).options()));
+  kernels::Norm args = kernel_arguments(input, gains, statistics, options);
+  args.residual = array(addend);
+  args.bias = floats(offsets);
+  args.out = array(outputs[0]);
+  if (sums) args.sum = array(outputs[1]);
+  table->norm(args);
+
+  const auto backward = [=, x_type = x.scalar_type(), has_residual = residual.defined(),
+                         has_bias = bias.defined()](const Tensors& saved, const Tensors& given) {
+    const Tensor& sum = saved[0];
+    const auto optional = [](bool wanted, at::IntArrayRef sizes, at::ScalarType type) {
+      return wanted ? pooled_empty(sizes, type) : Tensor();
+    };
+    const Tensor of_out = given[0].defined() ? dense(given[0]) : sum.new_zeros(sum.sizes());
+    const Tensor of_sum = sums ? dense(given[1]) : Tensor();
+    Tensors result{pooled_empty(sum.sizes(), x_type),
+                   optional(has_residual, sum.sizes(), sum.scalar_type()),
+                   optional(saved[1].defined(), {width}, at::kFloat),
+                   optional(has_bias, {width}, at::kFloat)};
+    table->norm_backward(kernel_arguments(sum, saved[1], saved[2], options),
+                         {array(of_out), array(of_sum), array(result[0]), array(result[1]),
+                          floats(result[2]), floats(result[3])});
+    return result;
+  };
+  const Tensors saved{sums ? outputs[1] : input, gains, statistics};
+  const Tensors results = attach_backward({x, residual, weight, bias}, outputs, saved, backward);
+  return {results[0], sums ? results[1] : x};
+}
+
+}  // namespace lambent::ops

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "lambent/ops/tensor.h"
+
+namespace lambent::ops {
+
+/// Cuts x[rows, columns] into parts of these widths. They are views, or with `copy` tensors of
+/// their own, so that keeping one does not keep all of x.
+Tensors split_columns(const Tensor& x, const std::vector<int64_t>& widths, bool copy);
+
+}  // namespace lambent::ops

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <vector>
+
+namespace lambent {
+
+using Tensor = at::Tensor;
+using Tensors = std::vector<Tensor>;
+
+/// Like at::empty, but on the CPU the memory comes from the pool (base/pool.h).
+Tensor pooled_empty(at::IntArrayRef sizes, const at::TensorOptions& options);
+Tensor pooled_empty(at::IntArrayRef sizes, at::IntArrayRef strides,
+                    const at::TensorOptions& options);
+
+/// A contiguous copy in pooled memory, outside autograd.
+Tensor pooled_copy(const Tensor& x, at::ScalarType dtype);
+
+/// x, or a pooled copy where it is not contiguous or of this type. Undefined stays undefined.
+Tensor dense(const Tensor& x, at::ScalarType dtype);
+Tensor dense(const Tensor& x);
+
+/// The type that sums of x are taken in: fp32, or fp64 for fp64.
+at::ScalarType sum_type(const Tensor& x);
+
+}  // namespace lambent

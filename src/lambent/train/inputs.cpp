@@ -1,0 +1,59 @@
+#include "lambent/train/inputs.h"
+
+#include <ATen/Context.h>
+
+#include "lambent/base/error.h"
+#include "lambent/io/token_files.h"
+#include "lambent/kernels/dispatch.h"
+#include "lambent/models/pretrained.h"
+
+namespace lambent {
+
+Inputs Inputs::completed(const std::string& model_option,
+                         const std::vector<std::string>& data_option,
+                         const std::vector<std::string>& eval_option) const {
+  Inputs all = *this;
+  if (model.empty()) all.model = model_option;
+  if (tokenizer.empty()) all.tokenizer = all.model;
+  if (data.empty()) all.data.assign(data_option.begin(), data_option.end());
+  if (eval_data.empty()) all.eval_data.assign(eval_option.begin(), eval_option.end());
+  return all;
+}
+
+Store::Options store_options(const std::string& device, const std::string& precision, bool trains) {
+  const bool cuda = device != "cpu" && at::hasCUDA();
+  require(cuda || device != "cuda", "--device cuda: torch finds no CUDA card; use --device cpu.");
+  const bool fast_bf16 = cuda ? at::detail::getCUDAHooks().supportsBFloat16ConvolutionWithCuDNNv8()
+                              : kernels::has_bf16_arithmetic();
+  const bool bf16 = precision == "auto" ? fast_bf16 : precision == "bf16";
+  return {.device = cuda ? at::kCUDA : at::kCPU,
+          .dtype = bf16 ? at::kBFloat16 : at::kFloat,
+          .trains = trains};
+}
+
+models::DecoderConfig config_for(const Path& model, std::optional<int64_t> context, bool yarn) {
+  models::DecoderConfig config = models::read_config(model);
+  const bool longer = context.value_or(0) > config.context;
+  require(longer || !yarn, "--yarn needs a --context past the model's limit of ", config.context, ".");
+  if (yarn) return models::extended_with_yarn(config, *context);
+  require(!longer, "--context ", context.value_or(0), " is past the model's limit of ",
+          config.context, "; use that or less", config.rotary ? ", or add --yarn." : ".");
+  return config;
+}
+
+int64_t context_for(std::optional<int64_t> context, const std::vector<Path>& files,
+                    const models::DecoderConfig& config) {
+  constexpr int64_t kUsualContext = 1024;
+  if (context) return *context;
+  const auto rows = io::TokenFiles::longest_row(files);
+  require(rows.value_or(0) <= config.context, "the data has rows of ", rows.value_or(0),
+          " tokens, past the model's limit of ", config.context, "; save shorter rows, or 1-D ids.");
+  return std::max<int64_t>(rows.value_or(std::min(config.context, kUsualContext)), 2);
+}
+
+int64_t default_micro_batch(int64_t context) {
+  constexpr int64_t kTokens = 2048;
+  return std::max<int64_t>(kTokens / context, 1);
+}
+
+}  // namespace lambent

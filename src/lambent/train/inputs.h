@@ -1,0 +1,33 @@
+#pragma once
+
+// From a job's options to what it runs on.
+
+#include "lambent/base/system.h"
+#include "lambent/models/decoder_config.h"
+
+namespace lambent {
+
+/// Local files that stand in for a job's `model` and `data`, once a caller has downloaded the one
+/// and tokenised the other. What is left empty is taken from the options, as a path.
+struct Inputs {
+  Path model;
+  Path tokenizer;  ///< the folder whose tokenizer is saved with the model
+  std::vector<Path> data, eval_data;
+
+  Inputs completed(const std::string& model_option, const std::vector<std::string>& data_option,
+                   const std::vector<std::string>& eval_option = {}) const;
+};
+
+/// The device and the compute type, from --device and --precision.
+Store::Options store_options(const std::string& device, const std::string& precision, bool trains);
+
+/// The config, extended if `yarn` says so. Throws if the context is past the model's limit.
+models::DecoderConfig config_for(const Path& model, std::optional<int64_t> context, bool yarn);
+
+/// --context, or else what suits these token files and this model.
+int64_t context_for(std::optional<int64_t> context, const std::vector<Path>& files,
+                    const models::DecoderConfig& config);
+
+int64_t default_micro_batch(int64_t context);
+
+}  // namespace lambent
