@@ -26,8 +26,9 @@ lint: .venv/with-lint .venv/with-test
 	clang-format --dry-run --Werror $(CPP_FILES)
 	python tools/run_clang_tidy.py $(BUILD)
 
-format: .venv/with-lint
+format: install .venv/with-lint
 	ruff format
+	python tools/options_page.py > docs/options.md
 	ruff check --fix
 	clang-format -i $(CPP_FILES)
 

@@ -2,11 +2,14 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
-
 from lambent.native import core
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 

@@ -23,7 +23,9 @@ def assert_gradients_match(ours, theirs):
     for name, gradient in theirs.items():
         allowed = 1e-4 * gradient.double().norm() + 1e-6 * math.sqrt(gradient.numel()) * rms
         error = (ours[name].double() - gradient).norm()
-        assert error <= allowed, f"the gradient of {name} is off by {error / allowed:.1f} allowances"
+        assert error <= allowed, (
+            f"the gradient of {name} is off by {error / allowed:.1f} allowances"
+        )
 
 
 def _without_key_bias(name, tensor):

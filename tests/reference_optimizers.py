@@ -4,8 +4,18 @@ import torch
 
 
 class Lamb:
-    def __init__(self, betas=(0.9, 0.999), eps=1e-6, weight_decay=0.01, adapt=True, bias_correction=True,
-                 grad_averaging=True, decoupled_decay=True, min_trust=0.0, max_trust=float("inf")):
+    def __init__(
+        self,
+        betas=(0.9, 0.999),
+        eps=1e-6,
+        weight_decay=0.01,
+        adapt=True,
+        bias_correction=True,
+        grad_averaging=True,
+        decoupled_decay=True,
+        min_trust=0.0,
+        max_trust=float("inf"),
+    ):
         self.__dict__.update(locals())
         self.m = self.v = self.t = 0
 
@@ -27,8 +37,17 @@ class Lamb:
 
 
 class Lars:
-    def __init__(self, momentum=0.9, weight_decay=0.0, trust_coefficient=0.001, eps=0.0, adapt=True,
-                 nesterov=False, lr_in_momentum=True, decay_in_norm=False):
+    def __init__(
+        self,
+        momentum=0.9,
+        weight_decay=0.0,
+        trust_coefficient=0.001,
+        eps=0.0,
+        adapt=True,
+        nesterov=False,
+        lr_in_momentum=True,
+        decay_in_norm=False,
+    ):
         self.__dict__.update(locals())
         self.b = 0
 

@@ -1,17 +1,19 @@
 """The decoder against transformers: losses, gradients, whole runs, and folders in and out."""
 
 import json
+from pydoc_data.topics import topics
 
+import numpy as np
 import pytest
 import torch
 import transformers
+from lambent.native import core
 from matching import assert_close, assert_gradients_match, assert_weights_match, distance
 from reference_optimizers import Lamb, Lars
 from safetensors.torch import load_file, save_file
 from tiny_models import VOCABULARY, loss_and_gradients, make_ids, make_model, step, trainer
 
 import lambent
-from lambent.native import core
 
 
 def rope(kind, **settings):
@@ -48,20 +50,31 @@ def start(folder, name, rows=3, length=70, **options):
     family, settings = MODELS[name]
     model = make_model(folder / "in", family, **settings)
     ids = make_ids(folder / "ids.npy", rows, length)
-    return model, ids, trainer(model=folder / "in", data=folder / "ids.npy", out=folder / "out", batch=rows, **options)
+    return (
+        model,
+        ids,
+        trainer(
+            model=folder / "in", data=folder / "ids.npy", out=folder / "out", batch=rows, **options
+        ),
+    )
 
 
 def assert_first_step_matches(run, model, ids):
     loss, gradients = loss_and_gradients(model, ids)
     line = step(run)
     assert_close(line["loss"], loss)
-    assert_close(line["grad_norm"], torch.cat([g.flatten() for g in gradients.values()]).double().norm().item())
+    assert_close(
+        line["grad_norm"],
+        torch.cat([g.flatten() for g in gradients.values()]).double().norm().item(),
+    )
     assert_gradients_match(run.gradients(), gradients)
 
 
 def edit_config(folder, remove=(), **settings):
     config = json.loads((folder / "config.json").read_text()) | settings
-    (folder / "config.json").write_text(json.dumps({k: v for k, v in config.items() if k not in remove}))
+    (folder / "config.json").write_text(
+        json.dumps({k: v for k, v in config.items() if k not in remove})
+    )
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -92,13 +105,15 @@ def test_bf16_gradients_are_as_close_as_autocasts(tmp_path, instruction_set, nam
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"])
 def test_published_weights_match(tmp_path, name):
-    from pydoc_data.topics import topics
-
-    import numpy as np
-
-    ids = torch.tensor(transformers.AutoTokenizer.from_pretrained(name)(topics["for"]).input_ids[:256]).view(2, -1)
+    """In float64, loss and all: at this size transformers' fp32 gradients are 2e-3 from their own."""
+    ids = torch.tensor(
+        transformers.AutoTokenizer.from_pretrained(name)(topics["for"]).input_ids[:256]
+    ).view(2, -1)
     np.save(tmp_path / "ids.npy", ids.numpy())
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float64).eval()
+    model.loss_function = lambda logits, labels, **_: torch.nn.functional.cross_entropy(
+        logits[:, :-1].mT, labels[:, 1:]
+    )
     run = trainer(model=name, data=tmp_path / "ids.npy", out=tmp_path / "out", batch=2, dropout=0)
     assert_first_step_matches(run, model, ids)
 
@@ -111,7 +126,9 @@ def reference_run(model, ids, make_rule, lr, clip, cut=lambda x: [x]):
         norm = torch.nn.utils.clip_grad_norm_(model.parameters(), clip).item()
         losses.append((loss, norm))
         for name, weight in model.named_parameters():
-            for index, (w, g) in enumerate(zip(cut(weight.data), cut(gradients[name]), strict=True)):
+            for index, (w, g) in enumerate(
+                zip(cut(weight.data), cut(gradients[name]), strict=True)
+            ):
                 rule = rules.setdefault((name, index), make_rule(weight.dim() > 1))
                 w.copy_(rule.step(w, g, lr * (1 - number / 10)))
     return losses, {name: p.detach() for name, p in model.named_parameters()}
@@ -126,12 +143,22 @@ RULES = {
 
 
 @pytest.mark.parametrize(
-    ("name", "optimizer"), [(n, "lamb") for n in FAMILIES] + [("gpt2", o) for o in ("lars", "adamw", "sgd")]
+    ("name", "optimizer"),
+    [(n, "lamb") for n in FAMILIES] + [("gpt2", o) for o in ("lars", "adamw", "sgd")],
 )
 def test_ten_steps_match(tmp_path, name, optimizer):
     lr, make_rule = RULES[optimizer]
     length = 12 if name.startswith("opt") else 70  # ReLU units flip on rounding; have few
-    model, ids, run = start(tmp_path, name, length=length, optimizer=optimizer, lr=lr, weight_decay=0.1, clip=0.5, micro_batch=2)
+    model, ids, run = start(
+        tmp_path,
+        name,
+        length=length,
+        optimizer=optimizer,
+        lr=lr,
+        weight_decay=0.1,
+        clip=0.5,
+        micro_batch=2,
+    )
     initial = run.weights()
     losses, expected = reference_run(model, ids, make_rule, lr, 0.5)
     for loss, norm in losses:
@@ -165,13 +192,17 @@ def test_transformers_opens_the_result_and_gets_the_same_loss(tmp_path, name):
     _, ids, run = start(tmp_path, name, steps=2, lr=0.01)
     run.run(lambda _: None)
     saved = tmp_path / "out/model"
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(saved, output_loading_info=True)
+    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        saved, output_loading_info=True
+    )
     assert not any(report.values())
     assert all(torch.equal(p, run.weights()[n]) for n, p in model.named_parameters())
     ours = lambent.evaluate(model=saved, data=tmp_path / "ids.npy", precision="fp32")
     theirs = model(input_ids=ids, labels=ids)
     assert_close(ours["loss"], theirs.loss.item())
-    assert ours["accuracy"] == (theirs.logits.argmax(-1)[:, :-1] == ids[:, 1:]).double().mean().item()
+    assert (
+        ours["accuracy"] == (theirs.logits.argmax(-1)[:, :-1] == ids[:, 1:]).double().mean().item()
+    )
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -179,7 +210,9 @@ def test_greedy_sampling_with_the_cache_matches(tmp_path, form, name):
     family, settings = MODELS[name]
     model = make_model(tmp_path, family, **settings, eos_token_id=None).eval()
     ids = list(range(5, 25))
-    options = json.dumps({"model": str(tmp_path), "tokens": 30, "temperature": 0, "precision": "fp32"})
+    options = json.dumps(
+        {"model": str(tmp_path), "tokens": 30, "temperature": 0, "precision": "fp32"}
+    )
     added = core.sample(options, ids, core.Inputs(tmp_path, tmp_path, [], []), lambda _: None)
     assert len(added) == 30
     assert model(torch.tensor([ids + added])).logits[0, 19:-1].argmax(-1).tolist() == added
@@ -188,8 +221,15 @@ def test_greedy_sampling_with_the_cache_matches(tmp_path, form, name):
 def test_yarn_extends_the_context_and_is_saved(tmp_path):
     make_model(tmp_path / "in", max_position_embeddings=32)
     ids = make_ids(tmp_path / "ids.npy", 2, 96)
-    given = {"model": tmp_path / "in", "data": tmp_path / "ids.npy", "out": tmp_path / "out", "context": 96}
-    with pytest.raises(lambent.Error, match=r"--context 96 is past the model's limit of 32.*--yarn"):
+    given = {
+        "model": tmp_path / "in",
+        "data": tmp_path / "ids.npy",
+        "out": tmp_path / "out",
+        "context": 96,
+    }
+    with pytest.raises(
+        lambent.Error, match=r"--context 96 is past the model's limit of 32.*--yarn"
+    ):
         trainer(**given)
     run = trainer(**given, yarn=True, batch=2, steps=1, lr=0)
     lines = []
@@ -212,7 +252,10 @@ def test_settings_left_out_of_a_config_take_transformers_defaults(tmp_path, name
     ids = make_ids(tmp_path / "ids.npy", 2, 30)
     config = json.loads((tmp_path / "in/config.json").read_text())
     defaults = transformers.AutoConfig.for_model(family).to_dict()
-    edit_config(tmp_path / "in", [k for k, v in config.items() if k != "model_type" and defaults.get(k, k) == v])
+    edit_config(
+        tmp_path / "in",
+        [k for k, v in config.items() if k != "model_type" and defaults.get(k, k) == v],
+    )
     model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "in")
     assert_close(evaluate(tmp_path), model(input_ids=ids, labels=ids).loss.item())
 
@@ -220,14 +263,21 @@ def test_settings_left_out_of_a_config_take_transformers_defaults(tmp_path, name
 def test_the_older_rope_keys_are_read(tmp_path):
     model = make_model(tmp_path / "in", **rope("linear", factor=3.0))
     ids = make_ids(tmp_path / "ids.npy", 2, 70)
-    edit_config(tmp_path / "in", ["rope_parameters"], rope_theta=500.0, rope_scaling={"type": "linear", "factor": 3})
+    edit_config(
+        tmp_path / "in",
+        ["rope_parameters"],
+        rope_theta=500.0,
+        rope_scaling={"type": "linear", "factor": 3},
+    )
     assert_close(evaluate(tmp_path), model(input_ids=ids, labels=ids).loss.item())
 
 
 @pytest.mark.parametrize("storage", ["sharded", "bf16", "fp16", "pickled", "body only"])
 def test_each_way_of_storing_weights_opens(tmp_path, storage):
     folder = tmp_path / "in"
-    model = make_model(folder, "opt", save={"max_shard_size": "20KB"} if storage == "sharded" else {}).eval()
+    model = make_model(
+        folder, "opt", save={"max_shard_size": "20KB"} if storage == "sharded" else {}
+    ).eval()
     ids = make_ids(tmp_path / "ids.npy", 2, 30)
     if storage in ("bf16", "fp16"):
         model.to(torch.bfloat16 if storage == "bf16" else torch.float16).save_pretrained(folder)
@@ -246,7 +296,9 @@ def test_initial_weights_are_spread_as_transformers(tmp_path, name):
     fresh = transformers.AutoModelForCausalLM.from_config(model.config)
     (tmp_path / "in/model.safetensors").unlink()
     make_ids(tmp_path / "ids.npy", 2, 30)
-    weights = trainer(model=tmp_path / "in", data=tmp_path / "ids.npy", out=tmp_path / "out").weights()
+    weights = trainer(
+        model=tmp_path / "in", data=tmp_path / "ids.npy", out=tmp_path / "out"
+    ).weights()
     for key, expected in fresh.named_parameters():
         assert weights[key].std().item() == pytest.approx(expected.std().item(), rel=0.15)
         assert weights[key].mean().item() == pytest.approx(expected.mean().item(), abs=0.005)
@@ -267,7 +319,11 @@ def test_initial_weights_are_spread_as_transformers(tmp_path, name):
         ("llama", {"hidden_size": "48"}, "'hidden_size' must be an integer"),
         ("llama", {"num_hidden_layers": 1}, "has the tensor model.layers.1"),
         ("llama", {"num_hidden_layers": 3}, "lacks the tensor model.layers.2"),
-        ("llama", {"vocab_size": VOCABULARY + 1}, r"shape \[101, 48\], but config.json implies \[102, 48\]"),
+        (
+            "llama",
+            {"vocab_size": VOCABULARY + 1},
+            r"shape \[101, 48\], but config.json implies \[102, 48\]",
+        ),
         ("llama", {"tie_word_embeddings": True}, "differs from the embedding"),
         ("gpt2", {"add_cross_attention": True}, "'add_cross_attention'"),
         ("opt", {"layerdrop": 0.1}, "'layerdrop'"),

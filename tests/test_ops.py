@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from lambent.native import core
 from matching import distance
 
 from lambent import ops
-from lambent.native import core
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=["fp32", "bf16"])
 
@@ -92,7 +92,9 @@ def test_attention_follows_scores_that_keep_growing(instruction_set):
     with torch.no_grad():
         q[..., 0], k[..., 0] = 1, torch.linspace(-150, 150, 400)
     out = ops.attention(q, k, v, scale=1.0)
-    assert distance(out, plain_attention(q.double(), k.double(), v.double(), True, scale=1)[0]) < 1e-4
+    assert (
+        distance(out, plain_attention(q.double(), k.double(), v.double(), True, scale=1)[0]) < 1e-4
+    )
 
 
 @pytest.mark.parametrize("keys", [0, 3])
@@ -106,7 +108,11 @@ def test_a_query_that_sees_no_key_gives_zeros(instruction_set, keys):
 
 def test_attention_takes_any_strides(instruction_set):
     def views(x):
-        return x[0].transpose(1, 2), x[1].permute(0, 2, 3, 1).mT.flip(-1), x[2, :1].expand(2, -1, -1, -1).transpose(1, 2)
+        return (
+            x[0].transpose(1, 2),
+            x[1].permute(0, 2, 3, 1).mT.flip(-1),
+            x[2, :1].expand(2, -1, -1, -1).transpose(1, 2),
+        )
 
     assert_agree(
         lambda x: ops.attention(*views(x)).mT.sum(1),
@@ -134,7 +140,9 @@ def test_attention_dropout_has_one_mask_forward_and_backward(instruction_set, dt
 
 def test_dropout_masks_are_fair_and_unrelated():
     zeros, identity = torch.zeros(2, 2, 256, 256), torch.eye(256).expand(2, 2, -1, -1)
-    masks = torch.stack([ops.attention(zeros, zeros, identity, False, 0.25, seed=s) > 0 for s in (1, 2)])
+    masks = torch.stack(
+        [ops.attention(zeros, zeros, identity, False, 0.25, seed=s) > 0 for s in (1, 2)]
+    )
     centred = (masks.double() - 0.75) / math.sqrt(0.25 * 0.75)
     limit = 5 / math.sqrt(masks.numel() / 2)
     assert centred.mean().abs() < limit
@@ -153,7 +161,12 @@ def test_dropout_follows_torchs_seed():
 
 @DTYPES
 @settings(max_examples=15)
-@given(rows=st.integers(1, 200), width=st.integers(3, 300), centred=st.booleans(), p=st.sampled_from([0.0, 0.2]))
+@given(
+    rows=st.integers(1, 200),
+    width=st.integers(3, 300),
+    centred=st.booleans(),
+    p=st.sampled_from([0.0, 0.2]),
+)
 def test_norm_with_residual(instruction_set, dtype, rows, width, centred, p):
     torch.manual_seed(rows)
     core.set_instruction_set("aten")
@@ -163,7 +176,11 @@ def test_norm_with_residual(instruction_set, dtype, rows, width, centred, p):
 
     def ours(x, residual, weight, bias=None):
         options = {"eps": 1e-3, "residual": residual, "dropout": p, "seed": 3}
-        return ops.layer_norm(x, weight, bias, **options) if centred else ops.rms_norm(x, weight, **options)
+        return (
+            ops.layer_norm(x, weight, bias, **options)
+            if centred
+            else ops.rms_norm(x, weight, **options)
+        )
 
     def oracle(x, residual, weight, bias=None):
         total = x * factors + residual
@@ -199,7 +216,9 @@ ACTIVATIONS = {
 @pytest.mark.parametrize("shape", [(1, 1), (3, 5, 37), (300, 130), (0, 4)])
 def test_bias_with_activation(instruction_set, dtype, name, shape):
     inputs = [randn(*shape, dtype=dtype), randn(shape[-1])]
-    assert_agree(lambda x, b: ops.bias_activation(x, b, name), lambda x, b: ACTIVATIONS[name](x + b), inputs)
+    assert_agree(
+        lambda x, b: ops.bias_activation(x, b, name), lambda x, b: ACTIVATIONS[name](x + b), inputs
+    )
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
@@ -288,7 +307,10 @@ X = torch.ones(1, 4, 6, 8)
         (lambda: ops.swiglu(X[..., :7]), "even width"),
         (lambda: ops.bias_activation(X, None, "tanh"), "'tanh' is not supported"),
         (lambda: ops.rotary(X, X[0, 0], X[0, 0]), r"must be \[6, 4\]"),
-        (lambda: ops.linear_cross_entropy(X[0, 0], X[0, 0], torch.arange(1, 7)), "label 6 is outside"),
+        (
+            lambda: ops.linear_cross_entropy(X[0, 0], X[0, 0], torch.arange(1, 7)),
+            "label 6 is outside",
+        ),
     ],
 )
 def test_bad_arguments_are_named(call, message):

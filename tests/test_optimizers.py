@@ -80,7 +80,9 @@ def test_every_option_matches_float64(instruction_set, kind, reference, options)
         set_gradients(weights, step)
         optimizer.param_groups[0]["lr"] = lr
         optimizer.step()
-        expected = [r.step(e, w.grad, lr) for r, e, w in zip(references, expected, weights, strict=True)]
+        expected = [
+            r.step(e, w.grad, lr) for r, e, w in zip(references, expected, weights, strict=True)
+        ]
     assert_same_change(weights, expected)
 
 
@@ -89,7 +91,10 @@ def test_every_option_matches_float64(instruction_set, kind, reference, options)
     [
         (lambda p: LAMB(p, 0.1, max_grad_norm=1.0), lambda p: timm.optim.Lamb(p, 0.1)),
         (lambda p: FusedLAMB(p, 0.1), lambda p: timm.optim.Lamb(p, 0.1)),
-        (lambda p: FusedLAMB(p, 0.1, weight_decay=0), lambda p: timm.optim.Lamb(p, 0.1, weight_decay=0)),
+        (
+            lambda p: FusedLAMB(p, 0.1, weight_decay=0),
+            lambda p: timm.optim.Lamb(p, 0.1, weight_decay=0),
+        ),
         (
             lambda p: FusedLAMB(p, 0.1, weight_decay=0, use_nvlamb=True),
             lambda p: timm.optim.Lamb(p, 0.1, weight_decay=0, always_adapt=True),
@@ -133,12 +138,16 @@ def test_results_do_not_depend_on_the_thread_count(kind):
 def test_views_of_one_buffer_each_get_their_own_norm(form, kind):
     flat = torch.cat([p.detach().flatten() for p in parameters()])
     parts = flat.split([math.prod(shape) for shape in SHAPES])
-    views = [torch.nn.Parameter(part.view(shape)) for part, shape in zip(parts, SHAPES, strict=True)]
+    views = [
+        torch.nn.Parameter(part.view(shape)) for part, shape in zip(parts, SHAPES, strict=True)
+    ]
     assert_same_change(run(kind(views)), run(kind(parameters())), 1e-3)
 
 
 @ADAPTIVE
-@pytest.mark.parametrize("mark", ["_is_flat_param", "_fsdp_flattened", "tensor_model_parallel", "ds_id"])
+@pytest.mark.parametrize(
+    "mark", ["_is_flat_param", "_fsdp_flattened", "tensor_model_parallel", "ds_id"]
+)
 def test_a_shard_of_unknown_extent_is_refused(kind, mark):
     weights = parameters()
     setattr(weights[2], mark, 0 if mark == "ds_id" else True)
@@ -190,7 +199,10 @@ def test_options_and_state_survive_a_saved_state_dict(kind, _, options):
         (lambda p: LAMB([{"params": p, "trust_clip": True}]), "no option 'trust_clip'"),
         (lambda p: SGD([{"params": p, "dampening": 0.5}]), "no option 'dampening'"),
         (lambda p: FusedLAMB(p, amsgrad=True), "AMSGrad"),
-        (lambda p: run(LAMB([{"params": p[:1], "max_grad_norm": 1}, {"params": p[1:]}])), "must agree"),
+        (
+            lambda p: run(LAMB([{"params": p[:1], "max_grad_norm": 1}, {"params": p[1:]}])),
+            "must agree",
+        ),
     ],
 )
 def test_no_option_is_accepted_and_ignored(make, message):

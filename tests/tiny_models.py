@@ -5,7 +5,6 @@ import json
 import numpy as np
 import torch
 import transformers
-
 from lambent.inputs import JobFiles
 from lambent.native import core
 from lambent.options import resolve

@@ -20,7 +20,9 @@ def create() -> None:
         (next(VENV.glob("lib/*/site-packages")) / "torch.pth").write_text(f"{packages}\n")
         print(f"Using the torch in {packages}.")
     else:
-        print("No torch is installed, so pip fetches it: about 3 GB. The README shows a smaller one.")
+        print(
+            "No torch is installed, so pip fetches it: about 3 GB. The README shows a smaller one."
+        )
 
 
 def requirements(name: str) -> list[str]:

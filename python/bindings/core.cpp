@@ -35,24 +35,33 @@ void bind_trainer(py::module_& module) {
             trainer.run([&](const Report& report) { observer(to_json(report)); });
           },
           WithoutGil())
-      .def("step", [](Trainer& trainer) { return to_json(trainer.step()); }, WithoutGil())
+      .def(
+          "step", [](Trainer& trainer) { return to_json(trainer.step()); }, WithoutGil())
       .def("options", [](const Trainer& trainer) { return options_json(trainer.options()); })
       .def_property_readonly("steps", &Trainer::steps)
       .def_property_readonly("sequences", &Trainer::sequences)
       .def_property_readonly("held_out", &Trainer::held_out)
-      .def_property_readonly("parameters", [](const Trainer& trainer) {
-        int64_t count = 0;
-        for (const LogicalTensor& tensor : trainer.store().tensors()) count += tensor.rows * tensor.columns;
-        return count;
-      })
-      .def("weights",
-           [](const Trainer& trainer) {
-             const Store& store = trainer.store();
-             return by_name(store, [&](size_t i) { return store.assemble(i, &Store::Holding::weight); });
-           }, WithoutGil())
-      .def("gradients", [](const Trainer& trainer) {
-        return by_name(trainer.store(), [&](size_t i) { return trainer.engine().gradient(i); });
-      }, WithoutGil());
+      .def_property_readonly("parameters",
+                             [](const Trainer& trainer) {
+                               int64_t count = 0;
+                               for (const LogicalTensor& tensor : trainer.store().tensors())
+                                 count += tensor.rows * tensor.columns;
+                               return count;
+                             })
+      .def(
+          "weights",
+          [](const Trainer& trainer) {
+            const Store& store = trainer.store();
+            return by_name(store,
+                           [&](size_t i) { return store.assemble(i, &Store::Holding::weight); });
+          },
+          WithoutGil())
+      .def(
+          "gradients",
+          [](const Trainer& trainer) {
+            return by_name(trainer.store(), [&](size_t i) { return trainer.engine().gradient(i); });
+          },
+          WithoutGil());
 }
 
 }  // namespace
@@ -74,7 +83,8 @@ PYBIND11_MODULE(_core, module) {
   });
   module.def(
       "evaluate",
-      [](std::string_view options, const Inputs& inputs, const std::function<void(double)>& progress) {
+      [](std::string_view options, const Inputs& inputs,
+         const std::function<void(double)>& progress) {
         const Score score = evaluate(parse_options<EvalOptions>(options), inputs, progress);
         return std::tuple(score.loss, score.accuracy, score.labels);
       },

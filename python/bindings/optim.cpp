@@ -70,7 +70,8 @@ Tensor step(const std::string& kind, const std::vector<Group>& groups, double ma
 }  // namespace
 
 void bind_optimizers(py::module_& module) {
-  module.def("check_rule", [](const std::string& kind, const py::dict& options) { rule_from(kind, options); });
+  module.def("check_rule",
+             [](const std::string& kind, const py::dict& options) { rule_from(kind, options); });
   module.def("optimizer_step", step);
 }
 

@@ -29,7 +29,8 @@ PYBIND11_MODULE(_options, module) {
   module.attr("torch_version") = LAMBENT_TORCH_VERSION;
   module.def("preset_config", preset_config);
   module.def("describe", [](std::string_view job) {
-    return with_options_of(job, []<class Options>(const Options&) { return describe_options<Options>(); });
+    return with_options_of(
+        job, []<class Options>(const Options&) { return describe_options<Options>(); });
   });
   module.def("check", [](std::string_view job, std::string_view json) {
     return with_options_of(job, [&]<class Options>(const Options&) {

@@ -37,7 +37,9 @@ def draw(lines: list[Line], picture: Path) -> None:
         present = [row for row in rows if row.get(key) is not None]
         return [row["step"] for row in present], [row[key] for row in present]
 
-    ratios = [line["trust_ratios"] | {"step": line["step"]} for line in lines if "trust_ratios" in line]
+    ratios = [
+        line["trust_ratios"] | {"step": line["step"]} for line in lines if "trust_ratios" in line
+    ]
     figure = Figure(figsize=(12 if ratios else 6, 4), layout="constrained")
     panels = figure.subplots(1, 2 if ratios else 1, squeeze=False)[0]
     panels[0].plot(*series("loss", lines), linewidth=1, label="training")

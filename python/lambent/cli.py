@@ -28,7 +28,9 @@ def _add_flag(parser: argparse.ArgumentParser, option: dict[str, Any]) -> None:
         "boolean": {"action": argparse.BooleanOptionalAction},
         "array": {"action": "extend", "nargs": "+", "metavar": "PATH"},
         "string": {"metavar": "|".join(option["choices"]) or None},
-        "number": {"type": int, "metavar": "N"} if option["integer"] else {"type": float, "metavar": "X"},
+        "number": {"type": int, "metavar": "N"}
+        if option["integer"]
+        else {"type": float, "metavar": "X"},
     }
     shown = option["default"] not in (None, "", []) and option["type"] != "boolean"
     text = option["help"] + (f" Default: {option['default']}." if shown else "")
@@ -43,9 +45,13 @@ def _parser() -> argparse.ArgumentParser:
         command = commands.add_parser(job, help=summary, description=summary, allow_abbrev=False)
         for option in options.describe(job):
             _add_flag(command, option)
-        command.add_argument("--config", metavar="FILE", help="A TOML file of these options. Flags win.")
+        command.add_argument(
+            "--config", metavar="FILE", help="A TOML file of these options. Flags win."
+        )
     demo = commands.add_parser("demo", help="train a small model offline, in about a minute")
-    demo.add_argument("--out", help="The folder to write. Default: lambent-demo, or the next free name.")
+    demo.add_argument(
+        "--out", help="The folder to write. Default: lambent-demo, or the next free name."
+    )
     demo.add_argument("--steps", type=int, metavar="N", help="Train for this many steps instead.")
     info = commands.add_parser("info", help="show versions, instruction set, devices and folders")
     info.add_argument("--cmake-dir", action="store_true", help="Print only Lambent_DIR for CMake.")

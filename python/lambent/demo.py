@@ -11,7 +11,7 @@ from lambent import jobs
 from lambent.display import say
 
 _SECONDS = 40
-_MOST_STEPS = 600
+_MOST_STEPS = 400  # more would overfit the text
 _BATCH, _CONTEXT = 16, 128
 
 

@@ -35,9 +35,13 @@ def activity(title: str, total: float | None = None) -> Iterator[Callable[..., N
     from rich.progress import BarColumn, Progress, TextColumn
 
     columns = TextColumn(title), BarColumn(16), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, console=Console(stderr=True), refresh_per_second=4, transient=total is None) as bar:
+    with Progress(
+        *columns, console=Console(stderr=True), refresh_per_second=4, transient=total is None
+    ) as bar:
         task = bar.add_task("", total=total)
-        yield lambda status, done=0, always=False: bar.update(task, description=status, completed=done)
+        yield lambda status, done=0, always=False: bar.update(
+            task, description=status, completed=done
+        )
 
 
 @contextmanager
@@ -48,7 +52,9 @@ def training(steps: int) -> Iterator[Callable[[dict[str, Any]], None]]:
     def report(line: dict[str, Any]) -> None:
         step = line["step"]
         if "eval_loss" in line:
-            say(f"step {step}: held-out loss {_number(line['eval_loss']):.4f}, accuracy {line['eval_accuracy']:.1%}")
+            say(
+                f"step {step}: held-out loss {_number(line['eval_loss']):.4f}, accuracy {line['eval_accuracy']:.1%}"
+            )
             return
         if line.get("skipped"):
             say(f"step {step}: skipped, since the gradient is not finite")

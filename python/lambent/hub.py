@@ -42,10 +42,14 @@ def _download(name: str, patterns: list[str]) -> Path:
 
         def __init__(self, *arguments: object, **settings: object) -> None:
             settings.pop("name", None)
-            super().__init__(*arguments, **settings | {"delay": 2, "disable": not sys.stderr.isatty()})
+            super().__init__(
+                *arguments, **settings | {"delay": 2, "disable": not sys.stderr.isatty()}
+            )
 
     try:
-        return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns="*/*", tqdm_class=Bar))
+        return Path(
+            snapshot_download(name, allow_patterns=patterns, ignore_patterns="*/*", tqdm_class=Bar)
+        )
     except Exception as error:
         raise Error(
             f"--model {name} is not a folder or a preset, and the Hub did not give it: {first_line(error)}"
@@ -76,8 +80,12 @@ def _convert_pickle(source: Path, target: Path) -> list[str]:
     try:
         stored = torch.load(source, map_location="cpu", weights_only=True)
         # Copies, since safetensors refuses tensors that share memory, as tied ones do.
-        tensors = {k: stored.pop(k).clone(memory_format=torch.contiguous_format) for k in list(stored)}
+        tensors = {
+            k: stored.pop(k).clone(memory_format=torch.contiguous_format) for k in list(stored)
+        }
     except Exception as error:
-        raise Error(f"{source} is damaged, or holds more than tensors; no code in it is run.") from error
+        raise Error(
+            f"{source} is damaged, or holds more than tensors; no code in it is run."
+        ) from error
     save_file(tensors, target)
     return list(tensors)

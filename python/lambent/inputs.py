@@ -47,4 +47,6 @@ class JobFiles:
 
         core.check_model(self.folder, self.options["context"], self.options["yarn"])
         model = hub.with_safetensors(self.folder) if self.weights else self.folder
-        return core.Inputs(model, self.tokenizer_folder, self.token_files(), self.token_files(held_out=True))
+        return core.Inputs(
+            model, self.tokenizer_folder, self.token_files(), self.token_files(held_out=True)
+        )

@@ -32,7 +32,10 @@ def train(**given: Any) -> Run:
     trainer = core.Trainer(json.dumps(options), inputs)
     try:
         display.say(_summary(trainer))
-        with display.training(trainer.steps) as show, charts.tensorboard(out / "tensorboard") as record:
+        with (
+            display.training(trainer.steps) as show,
+            charts.tensorboard(out / "tensorboard") as record,
+        ):
 
             def observe(text: str) -> None:
                 line = json.loads(text)
@@ -75,7 +78,9 @@ def evaluate(**given: Any) -> dict[str, float]:
     from lambent.native import core
 
     with display.activity("evaluating") as show:
-        loss, accuracy, tokens = core.evaluate(json.dumps(options), inputs, lambda done: show(f"{done:.0%}"))
+        loss, accuracy, tokens = core.evaluate(
+            json.dumps(options), inputs, lambda done: show(f"{done:.0%}")
+        )
     core.empty_cache()
     return {"loss": loss, "accuracy": accuracy, "tokens": tokens}
 
@@ -95,7 +100,14 @@ def sample(*, stream: TextIO | None = None, **given: Any) -> str:
     def hear(token: int) -> None:
         parts.append(decoder.step(tokenizer.backend, token) or "")
         if stream:
-            print(options["prompt"] if len(parts) == 1 else "", parts[-1], sep="", end="", file=stream, flush=True)
+            print(
+                options["prompt"] if len(parts) == 1 else "",
+                parts[-1],
+                sep="",
+                end="",
+                file=stream,
+                flush=True,
+            )
 
     core.sample(json.dumps(options), prompt, inputs, hear)
     core.empty_cache()

@@ -43,7 +43,9 @@ def _read_toml(path: Path, names: set[str]) -> Options:
 
 def _as_json(options: Options) -> str:
     def plain(value: Any) -> Any:
-        return os.fspath(value) if isinstance(value, os.PathLike) else value.item()  # NumPy's numbers
+        return (
+            os.fspath(value) if isinstance(value, os.PathLike) else value.item()
+        )  # NumPy's numbers
 
     for name, value in options.items():
         try:

@@ -33,7 +33,13 @@ _OPENERS: dict[str, Callable[..., Any]] = {
     ".xz": lzma.open,
     ".zst": zstd.open,
 }
-_KINDS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".parquet": "parquet", ".npy": "ids"}
+_KINDS = {
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "jsonl",
+    ".parquet": "parquet",
+    ".npy": "ids",
+}
 _NOT_PROSE = {".csv", ".tsv", ".arrow", ".npz", ".zip", ".tar", ".tgz", ".pdf"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -96,7 +102,9 @@ def find(names: Sequence[str]) -> list[Source]:
         sources += _in_folder(path) if path.is_dir() else [Source(path)]
     for source in sources:
         if not source.path.is_file():
-            raise Error(f"{source.path} is not a regular file; data is read twice, so save it first.")
+            raise Error(
+                f"{source.path} is not a regular file; data is read twice, so save it first."
+            )
         if source.suffix in _NOT_PROSE:
             raise Error(
                 f"{source.path}: {source.suffix} files are not read; use text, JSON Lines, Parquet or .npy."
@@ -165,7 +173,9 @@ def _read_json_lines(source: Source, field: str) -> Iterator[Document]:
                 record = json.loads(line.lstrip("\ufeff"))  # joined files keep their marks
             except (ValueError, RecursionError) as error:
                 reason = getattr(error, "msg", "nested too deeply or too long")
-                raise Error(f"{where}: not valid JSON ({reason}); each line must be one object.") from None
+                raise Error(
+                    f"{where}: not valid JSON ({reason}); each line must be one object."
+                ) from None
             if not isinstance(record, dict):
                 raise Error(f"{where}: each line must be one JSON object.")
             if field not in record:
@@ -189,7 +199,9 @@ def _read_parquet(source: Source, field: str) -> Iterator[Document]:
 
 
 def _missing_field(where: str, field: str, names: list[str]) -> Error:
-    return Error(f"{where}: there is no field {field!r}; name one of {names[:10]} with --text-field.")
+    return Error(
+        f"{where}: there is no field {field!r}; name one of {names[:10]} with --text-field."
+    )
 
 
 def _document(text: object, where: str, field: str) -> Iterator[Document]:

@@ -34,14 +34,21 @@ def load(folder: Path) -> Tokenizer:
     from transformers import AutoTokenizer
 
     try:
-        wrapper = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
+        wrapper = AutoTokenizer.from_pretrained(
+            folder, trust_remote_code=False, local_files_only=True
+        )
         backend = wrapper.backend_tokenizer
     except Exception as error:
         raise Error(f"cannot load the tokenizer in {folder}: {first_line(error)}") from error
     backend.no_truncation()
     backend.no_padding()
     probe = backend.encode("a")
-    start = [token for token, _ in itertools.takewhile(lambda pair: pair[1], zip(probe.ids, probe.special_tokens_mask, strict=True))]
+    start = [
+        token
+        for token, _ in itertools.takewhile(
+            lambda pair: pair[1], zip(probe.ids, probe.special_tokens_mask, strict=True)
+        )
+    ]
     return Tokenizer(backend, start, [] if wrapper.eos_token_id is None else [wrapper.eos_token_id])
 
 
@@ -69,7 +76,11 @@ def train_for_preset(preset: str, sources: Sequence[Source], field: str) -> Path
         )
         backend.train_from_iterator(list(texts()), trainer)
         backend.save(str(folder / "tokenizer.json"))
-        settings = {"tokenizer_class": "PreTrainedTokenizerFast", "bos_token": _END, "eos_token": _END}
+        settings = {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "bos_token": _END,
+            "eos_token": _END,
+        }
         (folder / "tokenizer_config.json").write_text(json.dumps(settings))
 
     key = [size, field, *(s.kind for s in sources), *cache.digests(s.path for s in sources)]

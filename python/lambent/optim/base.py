@@ -59,13 +59,24 @@ class Optimizer(torch.optim.Optimizer):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """As torch's, which would round the state to each parameter's type."""
         loaded: dict[str, Any] = {}
-        with self.register_load_state_dict_pre_hook(lambda _, final: loaded.update(final)):
+
+        def withhold_state(_: object, final: dict[str, Any]) -> dict[str, Any]:
+            loaded.update(final)
+            return final | {"state": {}}
+
+        def restore_state(_: object) -> None:
+            for saved, group in zip(loaded["param_groups"], self.param_groups, strict=True):
+                for key, parameter in zip(saved["params"], group["params"], strict=True):
+                    for name, value in loaded["state"].get(key, {}).items():
+                        if value is not None:
+                            moved = torch.as_tensor(value).to(parameter.device, copy=True)
+                            self.state[parameter][name] = moved
+
+        with (
+            self.register_load_state_dict_pre_hook(withhold_state),
+            self.register_load_state_dict_post_hook(restore_state, prepend=True),
+        ):
             super().load_state_dict(state_dict)
-        for saved, group in zip(loaded["param_groups"], self.param_groups, strict=True):
-            for key, parameter in zip(saved["params"], group["params"], strict=True):
-                for name, value in loaded["state"].get(key, {}).items():
-                    if isinstance(value, torch.Tensor):
-                        self.state[parameter][name] = value.to(parameter.device, copy=True)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None

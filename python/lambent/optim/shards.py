@@ -55,7 +55,9 @@ class Sharding:
             if placement.is_partial():
                 raise Error("a parameter has a Partial placement; replicate or shard it.")
             if not placement.is_replicate():
-                self._split[parameter.device_mesh, axis].append(None if state is None else self._slots)
+                self._split[parameter.device_mesh, axis].append(
+                    None if state is None else self._slots
+                )
         if state is None:
             return None
         self._slots += 1
@@ -63,7 +65,9 @@ class Sharding:
             return parameter, parameter.grad, state
         with torch.no_grad():
             gradient = parameter.grad.redistribute(placements=parameter.placements)
-            local = {k: v.to_local() if isinstance(v, self._dtensor) else v for k, v in state.items()}
+            local = {
+                k: v.to_local() if isinstance(v, self._dtensor) else v for k, v in state.items()
+            }
             self._states.append((parameter, state, local))
             return parameter.to_local(), gradient.to_local(), local
 
@@ -81,10 +85,14 @@ class Sharding:
         """New state becomes DTensors, or a distributed checkpoint would save one rank's alone."""
         for parameter, state, local in self._states:
             for name in local.keys() - state.keys():
-                state[name] = local[name] if name == "step" else self._dtensor.from_local(
-                    local[name],
-                    parameter.device_mesh,
-                    parameter.placements,
-                    shape=parameter.shape,
-                    stride=parameter.stride(),
+                state[name] = (
+                    local[name]
+                    if name == "step"
+                    else self._dtensor.from_local(
+                        local[name],
+                        parameter.device_mesh,
+                        parameter.placements,
+                        shape=parameter.shape,
+                        stride=parameter.stride(),
+                    )
                 )

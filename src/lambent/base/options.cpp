@@ -94,7 +94,8 @@ Options parse_options(std::string_view json) {
     if (std::is_same_v<T, std::vector<std::string>> && value.is_string()) {
       value = Json::array({value});
     }
-    if (!holds<T>(value)) fail(flag(name), " must be ", type_name<T>(), ", not ", excerpt(value), ".");
+    if (!holds<T>(value))
+      fail(flag(name), " must be ", type_name<T>(), ", not ", excerpt(value), ".");
     member = value.get<T>();
   });
   if (!given.empty()) fail("there is no option '", given.begin().key(), "'; --help lists them.");
@@ -128,10 +129,10 @@ std::string describe_options() {
   return all.dump();
 }
 
-#define LAMBENT_INSTANTIATE(Options)                     \
-  template void check_options(const Options&);           \
-  template Options parse_options(std::string_view);      \
-  template std::string options_json(const Options&);     \
+#define LAMBENT_INSTANTIATE(Options)                 \
+  template void check_options(const Options&);       \
+  template Options parse_options(std::string_view);  \
+  template std::string options_json(const Options&); \
   template std::string describe_options<Options>();
 LAMBENT_INSTANTIATE(TrainOptions)
 LAMBENT_INSTANTIATE(PrepareOptions)

@@ -27,9 +27,10 @@ std::string as_toml(const TrainOptions& options) {
 void RunFolder::check(const TrainOptions& options) {
   const Path out = options.out;
   require(!exists(out) || is_directory(out), "--out ", options.out, " is a file; name a folder.");
-  for (const char* name : {"options.toml", "metrics.jsonl", "model", "checkpoints", "training.png"}) {
-    require(!exists(symlink_status(out / name)), "--out ", options.out, " holds another run (it has ",
-            name, "); name a new folder.");
+  for (const char* name :
+       {"options.toml", "metrics.jsonl", "model", "checkpoints", "training.png"}) {
+    require(!exists(symlink_status(out / name)), "--out ", options.out,
+            " holds another run (it has ", name, "); name a new folder.");
   }
 }
 

@@ -14,7 +14,8 @@ using Path = std::filesystem::path;
 
 constexpr size_t kHugePageBytes = size_t{2} << 20U;
 
-/// Untouched memory, on huge pages where the system gives them. `bytes` is a multiple of their size.
+/// Untouched memory, on huge pages where the system gives them. `bytes` is a multiple of their
+/// size.
 std::byte* map_pages(size_t bytes);
 void unmap_pages(std::byte* pages, size_t bytes);
 
@@ -56,7 +57,8 @@ class OutputFile {
 /// Writes a whole file and syncs it.
 void write_file(const Path& path, std::string_view bytes);
 
-/// Renames a finished file or folder into place, so that it survives a power cut whole or not at all.
+/// Renames a finished file or folder into place, so that it survives a power cut whole or not at
+/// all.
 void publish(const Path& finished, const Path& destination);
 
 }  // namespace lambent

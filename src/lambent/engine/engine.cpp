@@ -24,7 +24,8 @@ Tensor run(const models::Decoder& model, const MicroBatches& batches, bool recom
 
 Score score_from(const double* totals) {
   const double labels = std::max(totals[2], 1.0);
-  return {totals[0] / labels, totals[1] / labels, static_cast<int64_t>(totals[2]), static_cast<int64_t>(totals[3])};
+  return {totals[0] / labels, totals[1] / labels, static_cast<int64_t>(totals[2]),
+          static_cast<int64_t>(totals[3])};
 }
 
 }  // namespace
@@ -43,10 +44,11 @@ Engine::Engine(Store& store, const models::Decoder& model, const EngineOptions& 
   optim::check(options.rule);
   for (const Store::Holding& holding : store.holdings()) {
     const bool vector = store.tensors()[holding.piece.tensor].vector;
-    optim::Slot& slot = slots_.emplace_back(optim::Slot{.rule = vector ? &vector_rule_ : &matrix_rule_,
-                                                        .weight = holding.weight,
-                                                        .gradient = holding.gradient,
-                                                        .copy = holding.copy});
+    optim::Slot& slot =
+        slots_.emplace_back(optim::Slot{.rule = vector ? &vector_rule_ : &matrix_rule_,
+                                        .weight = holding.weight,
+                                        .gradient = holding.gradient,
+                                        .copy = holding.copy});
     slot.state.prepare(*slot.rule, slot.weight);
   }
 }

@@ -29,7 +29,7 @@ struct EngineOptions {
 
 struct StepResult {
   Score score;
-  double gradient_norm = 0;  ///< before clipping; if it is not finite, nothing was changed
+  double gradient_norm = 0;          ///< before clipping; if it is not finite, nothing was changed
   std::vector<double> trust_ratios;  ///< of each logical tensor
 };
 

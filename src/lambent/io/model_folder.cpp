@@ -24,7 +24,7 @@ std::string shard_name(size_t index, size_t count) {
 
 bool has_weights(const Path& folder) {
   if (present(folder / kSingleFile) || present(folder / kIndexFile)) return true;
-  const std::set<Path> kinds{".safetensors", ".bin", ".pt",      ".pth", ".ckpt",
+  const std::set<Path> kinds{".safetensors", ".bin",  ".pt",      ".pth", ".ckpt",
                              ".h5",          ".gguf", ".msgpack", ".onnx"};
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     require(!kinds.contains(entry.path().extension()), folder.string(), " has ",
@@ -83,10 +83,9 @@ void write_weights(const Path& folder, const std::vector<SafetensorsWriter::Entr
 }
 
 void copy_tokenizer(const Path& from, const Path& to) {
-  for (const char* name :
-       {"tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json", "vocab.txt",
-        "merges.txt", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja",
-        "generation_config.json"}) {
+  for (const char* name : {"tokenizer.json", "tokenizer_config.json", "tokenizer.model",
+                           "vocab.json", "vocab.txt", "merges.txt", "special_tokens_map.json",
+                           "added_tokens.json", "chat_template.jinja", "generation_config.json"}) {
     if (exists(from / name)) write_file(to / name, MappedFile(from / name).text());
   }
 }

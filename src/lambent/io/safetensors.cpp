@@ -84,8 +84,9 @@ SafetensorsWriter::SafetensorsWriter(const Path& path, std::vector<Entry> entrie
   Json header{{"__metadata__", {{"format", "pt"}}}};
   int64_t offset = 0;
   for (const Entry& entry : entries_) {
-    header[entry.name] = {
-        {"dtype", "F32"}, {"shape", entry.shape}, {"data_offsets", {offset, offset + entry.bytes()}}};
+    header[entry.name] = {{"dtype", "F32"},
+                          {"shape", entry.shape},
+                          {"data_offsets", {offset, offset + entry.bytes()}}};
     offset += entry.bytes();
   }
   std::string text = header.dump();

@@ -30,7 +30,8 @@ TokenFiles::TokenFiles(const std::vector<Path>& paths, int64_t vocabulary, int64
     require(size >= 2 && file.length >= 2, path.string(),
             " has no sequence of two tokens, so there is nothing to predict.");
     for (int64_t first = 0; first < size && unchecked > 0; first += kCheckedAtATime) {
-      unchecked -= std::ssize(read_checked(file.ids, {first, std::min(size, first + kCheckedAtATime)}));
+      unchecked -=
+          std::ssize(read_checked(file.ids, {first, std::min(size, first + kCheckedAtATime)}));
     }
     ends_.push_back(this->size() + ceil_div(size - 1, file.length));  // one token alone is left out
     files_.push_back(std::move(file));
@@ -55,13 +56,14 @@ int64_t TokenFiles::tokens() const {
 std::vector<int64_t> TokenFiles::read_checked(const IntegerArray& ids, Range range) const {
   std::vector<int64_t> tokens(range.size());
   ids.read(range.begin, range.size(), tokens.data());
-  const auto bad = std::ranges::find_if(tokens, [&](int64_t id) { return id < 0 || id >= vocabulary_; });
+  const auto bad =
+      std::ranges::find_if(tokens, [&](int64_t id) { return id < 0 || id >= vocabulary_; });
   if (bad != tokens.end()) {
     const int64_t at = range.begin + (bad - tokens.begin());
     const int64_t columns = ids.shape().back();
     fail(ids.path().string(), ": the token id ", *bad, " at ",
-         ids.shape().size() == 2 ? concat("row ", at / columns, ", ") : "", "position ", at % columns,
-         " is outside the model's vocabulary of ", vocabulary_, ".");
+         ids.shape().size() == 2 ? concat("row ", at / columns, ", ") : "", "position ",
+         at % columns, " is outside the model's vocabulary of ", vocabulary_, ".");
   }
   return tokens;
 }
@@ -76,11 +78,14 @@ Sequence TokenFiles::operator[](int64_t index) const {
 
   const IntegerArray& ends = *file.document_ends;
   const auto documents = std::views::iota(0L, ends.size());
-  int64_t next = std::ranges::partition_point(documents, [&](int64_t i) { return ends[i] <= first; }) - documents.begin();
+  int64_t next =
+      std::ranges::partition_point(documents, [&](int64_t i) { return ends[i] <= first; }) -
+      documents.begin();
   for (; next < ends.size() && ends[next] < end; ++next) {
     require(ends[next] - first >= sequence.documents.back(), ends.path().string(),
             " is not in ascending order.");
-    if (ends[next] - first > sequence.documents.back()) sequence.documents.push_back(ends[next] - first);
+    if (ends[next] - first > sequence.documents.back())
+      sequence.documents.push_back(ends[next] - first);
   }
   return sequence;
 }

@@ -13,8 +13,8 @@ struct Sequence {
 };
 
 /// Token ids in .npy files, seen as numbered sequences. A 2-D file has one in each row. A 1-D file
-/// is cut into sequences of `context` tokens, the last perhaps shorter; if NAME.ends.npy lies beside
-/// NAME.npy, it lists where the documents end.
+/// is cut into sequences of `context` tokens, the last perhaps shorter; if NAME.ends.npy lies
+/// beside NAME.npy, it lists where the documents end.
 class TokenFiles {
  public:
   TokenFiles(const std::vector<Path>& paths, int64_t vocabulary, int64_t context);

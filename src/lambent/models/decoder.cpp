@@ -23,22 +23,22 @@ nn::AttentionOptions attention_options(const DecoderConfig& c, int64_t layer) {
   const auto name = [&](const std::string& part) { return in_block(c, layer, part); };
   const int64_t queries = c.heads * c.head_width;
   const int64_t keys = c.key_heads * c.head_width;
-  return {.input = linear(c,
-                          {{name(c.names.query), queries},
-                           {name(c.names.key), keys},
-                           {name(c.names.value), keys}},
-                          c.width, c.qkv_bias),
-          .output = linear(c, {{name(c.names.attention_out), c.width}}, queries,
-                           c.attention_out_bias, c.residual_scaling),
-          .head_width = c.head_width,
-          .window = c.windows[layer],
-          .scale = (c.scale_by_width ? 1 / std::sqrt(c.head_width) : 1) /
-                   static_cast<double>(c.scale_by_depth ? layer + 1 : 1),
-          .dropout = c.attention_dropout,
-          .site = first_site(layer) + 2,
-          .query_norm = name(c.names.query_norm),
-          .key_norm = name(c.names.key_norm),
-          .norm = c.norm};
+  return {
+      .input = linear(
+          c,
+          {{name(c.names.query), queries}, {name(c.names.key), keys}, {name(c.names.value), keys}},
+          c.width, c.qkv_bias),
+      .output = linear(c, {{name(c.names.attention_out), c.width}}, queries, c.attention_out_bias,
+                       c.residual_scaling),
+      .head_width = c.head_width,
+      .window = c.windows[layer],
+      .scale = (c.scale_by_width ? 1 / std::sqrt(c.head_width) : 1) /
+               static_cast<double>(c.scale_by_depth ? layer + 1 : 1),
+      .dropout = c.attention_dropout,
+      .site = first_site(layer) + 2,
+      .query_norm = name(c.names.query_norm),
+      .key_norm = name(c.names.key_norm),
+      .norm = c.norm};
 }
 
 nn::MlpOptions mlp_options(const DecoderConfig& c, int64_t layer) {
@@ -64,7 +64,9 @@ DecoderBlock::DecoderBlock(Store& store, const DecoderConfig& c, int64_t layer)
       mlp_(store, mlp_options(c, layer)) {}
 
 nn::Stream DecoderBlock::operator()(nn::Stream x, const nn::Context& context) const {
-  const auto dropout = [&](uint32_t place) { return context.batch.dropout(dropout_, site_ + place); };
+  const auto dropout = [&](uint32_t place) {
+    return context.batch.dropout(dropout_, site_ + place);
+  };
   if (pre_norm_) {
     x.add(attention_(attention_norm_(x), context), dropout(0));
     x.add(mlp_(mlp_norm_(x)), dropout(1));
@@ -86,18 +88,21 @@ Decoder::Decoder(Store& store, DecoderConfig config)
   const auto name = [&](const std::string& part) { return c.names.body + part; };
   const bool projects = c.embedding_width != c.width;
   if (projects) {
-    project_in_.emplace(store, linear(c, {{name(c.names.project_in), c.width}}, c.embedding_width, false));
+    project_in_.emplace(store,
+                        linear(c, {{name(c.names.project_in), c.width}}, c.embedding_width, false));
   }
   if (c.rotary) {
     rotary_.emplace(*c.rotary, c.head_width, store.options().device);
   } else {
-    positions_.emplace(store, nn::EmbeddingOptions{name(c.names.positions),
-                                                   c.context + c.position_offset, c.width, c.deviation});
+    positions_.emplace(
+        store, nn::EmbeddingOptions{name(c.names.positions), c.context + c.position_offset, c.width,
+                                    c.deviation});
   }
   for (int64_t layer = 0; layer < c.layers; ++layer) blocks_.emplace_back(store, c, layer);
   if (c.final_norm) final_norm_.emplace(store, name(c.names.final_norm), c.width, c.norm);
   if (projects) {
-    project_out_.emplace(store, linear(c, {{name(c.names.project_out), c.embedding_width}}, c.width, false));
+    project_out_.emplace(
+        store, linear(c, {{name(c.names.project_out), c.embedding_width}}, c.width, false));
   }
   if (!c.tied) {
     head_ = nn::Head(store.declare({.name = kHeadWeight,
@@ -115,10 +120,13 @@ nn::Stream Decoder::embed(const nn::Batch& batch) const {
 }
 
 Tensor Decoder::features(const nn::Batch& batch, const ForwardOptions& options) const {
-  const nn::Context context{batch, rotary_ ? (*rotary_)(batch.positions) : nn::Angles{}, options.cache};
+  const nn::Context context{batch, rotary_ ? (*rotary_)(batch.positions) : nn::Angles{},
+                            options.cache};
   nn::Stream x = embed(batch);
   for (const DecoderBlock& block : blocks_) {
-    const auto run = [&block, context](nn::Stream input) { return block(std::move(input), context); };
+    const auto run = [&block, context](nn::Stream input) {
+      return block(std::move(input), context);
+    };
     x = options.recompute ? nn::recompute(run, x) : run(std::move(x));
   }
   const Tensor y = final_norm_ ? (*final_norm_)(x) : x.value();

@@ -160,8 +160,9 @@ DecoderConfig llama_like(const Fields& f, const Relative& family) {
   c.width = c.embedding_width = size(f, "hidden_size", 4096);
   c.layers = size(f, "num_hidden_layers", 32);
   c.heads = size(f, "num_attention_heads", 32);
-  c.key_heads = size(f, "num_key_value_heads",
-                     f.mentions("num_key_value_heads") ? c.heads : family.key_heads.value_or(c.heads));
+  c.key_heads =
+      size(f, "num_key_value_heads",
+           f.mentions("num_key_value_heads") ? c.heads : family.key_heads.value_or(c.heads));
   c.head_width = size(f, "head_dim", family.head_width.value_or(c.width / c.heads));
   c.context = size(f, "max_position_embeddings", family.context);
   c.mlp_width = size(f, "intermediate_size", family.mlp_width);
@@ -211,7 +212,8 @@ std::vector<int64_t> qwen_windows(const Fields& f, int64_t layers) {
     windows.push_back(type == "full_attention" ? 0 : window);
   }
   const auto full_layers = f.get<int64_t>("max_window_layers", 28);
-  for (int64_t i = std::ssize(windows); i < layers; ++i) windows.push_back(i < full_layers ? 0 : window);
+  for (int64_t i = std::ssize(windows); i < layers; ++i)
+    windows.push_back(i < full_layers ? 0 : window);
   return windows;
 }
 

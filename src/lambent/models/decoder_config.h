@@ -38,8 +38,8 @@ struct DecoderConfig {
 
   double attention_dropout = 0;
   std::optional<double> embedding_dropout, residual_dropout;
-  double deviation = 0.02;       ///< of initial weights
-  double residual_scaling = 1;   ///< of the deviation, in layers that write to the stream
+  double deviation = 0.02;      ///< of initial weights
+  double residual_scaling = 1;  ///< of the deviation, in layers that write to the stream
   std::optional<int64_t> padding;
   std::vector<int64_t> end_tokens;
 

@@ -48,7 +48,8 @@ void load_pretrained(Store& store, const DecoderConfig& config, const Path& fold
   for (const LogicalTensor& tensor : store.tensors()) {
     Tensor value = take(stored, tensor.name);
     if (tied_head.defined() && tensor.name == config.names.body + config.names.tokens + ".weight") {
-      require(!value.defined() || value.equal(tied_head.to(value.dtype())), source, ": ", kHeadWeight,
+      require(!value.defined() || value.equal(tied_head.to(value.dtype())), source, ": ",
+              kHeadWeight,
               " differs from the embedding, but config.json ties them; set tie_word_embeddings to "
               "false.");
       value = tied_head;

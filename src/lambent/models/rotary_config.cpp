@@ -8,10 +8,13 @@ namespace {
 using Scaling = nn::RotaryOptions::Scaling;
 
 double yarn_gain(const Fields& rope, double factor) {
-  const auto gain = [&](double slope) { return factor <= 1 ? 1 : 1 + 0.1 * slope * std::log(factor); };
+  const auto gain = [&](double slope) {
+    return factor <= 1 ? 1 : 1 + 0.1 * slope * std::log(factor);
+  };
   const double above = rope.get("mscale", 0.0);
   const double below = rope.get("mscale_all_dim", 0.0);
-  return rope.get("attention_factor", above != 0 && below != 0 ? gain(above) / gain(below) : gain(1));
+  return rope.get("attention_factor",
+                  above != 0 && below != 0 ? gain(above) / gain(below) : gain(1));
 }
 
 }  // namespace

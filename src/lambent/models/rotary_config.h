@@ -1,6 +1,7 @@
 #pragma once
 
-// Rotary positions in a config.json: `rope_parameters`, or the older `rope_scaling` and `rope_theta`.
+// Rotary positions in a config.json: `rope_parameters`, or the older `rope_scaling` and
+// `rope_theta`.
 
 #include "lambent/base/json.h"
 #include "lambent/nn/rotary.h"

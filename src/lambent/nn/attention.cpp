@@ -30,13 +30,14 @@ Tensor Attention::operator()(const Tensor& x, const Context& context) const {
   Tensor v = heads(parts[2], std::nullopt, false);
   if (context.cache != nullptr) std::tie(k, v) = context.cache->extend(this, k, v);
 
-  const Tensor out = ops::attention(q, k, v,
-                                    {.causal = options_.causal,
-                                     .window = options_.window,
-                                     .scale = options_.scale,
-                                     .documents = context.batch.documents,
-                                     .dropout = context.batch.dropout(options_.dropout, options_.site)})
-                         .out;
+  const Tensor out =
+      ops::attention(q, k, v,
+                     {.causal = options_.causal,
+                      .window = options_.window,
+                      .scale = options_.scale,
+                      .documents = context.batch.documents,
+                      .dropout = context.batch.dropout(options_.dropout, options_.site)})
+          .out;
   return output_(out.transpose(1, 2).flatten(2).squeeze(0));
 }
 

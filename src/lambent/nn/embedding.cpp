@@ -19,12 +19,13 @@ Tensor Embedding::operator()(const Tensor& ids) const {
   Tensor rows = pooled_empty({ids.size(0), table.size(1)}, table.options());
   at::index_select_out(rows, table, 0, ids);
   const auto backward = [*this, ids](const Tensors& /*saved*/, const Tensors& given) {
-    weight_.add_gradient([padding = padding_, ids, rows = given[0]](const Tensor& target, bool accumulate) {
-      if (!accumulate) target.zero_();
-      const Tensor kept = padding ? target[*padding].clone() : Tensor();
-      target.index_add_(0, ids, rows);
-      if (padding) target[*padding].copy_(kept);
-    });
+    weight_.add_gradient(
+        [padding = padding_, ids, rows = given[0]](const Tensor& target, bool accumulate) {
+          if (!accumulate) target.zero_();
+          const Tensor kept = padding ? target[*padding].clone() : Tensor();
+          target.index_add_(0, ids, rows);
+          if (padding) target[*padding].copy_(kept);
+        });
     return Tensors{};
   };
   return ops::attach_backward({weight_.anchor()}, {dense(rows, at::kFloat)}, {}, backward)[0];

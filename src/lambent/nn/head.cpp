@@ -29,7 +29,8 @@ Head::Score Head::score(const Tensor& x, const Batch& batch) const {
     tokens = ops::head_losses(rows, weight, batch.labels);
   }
   const Tensor loss = tokens.losses.sum(at::kDouble);
-  score.totals = at::stack({loss, tokens.hits.sum(at::kDouble), loss.new_full({}, count), loss.new_full({}, batch.size())});
+  score.totals = at::stack({loss, tokens.hits.sum(at::kDouble), loss.new_full({}, count),
+                            loss.new_full({}, batch.size())});
   return score;
 }
 

@@ -29,7 +29,8 @@ Linear::Linear(Store& store, const LinearOptions& options)
                                .columns = options.inputs,
                                .transposed = options.transposed,
                                .deviation = static_cast<float>(options.deviation)})) {
-  if (options.bias) bias_ = declare_stacked(store, options.outputs, {.name = ".bias", .vector = true});
+  if (options.bias)
+    bias_ = declare_stacked(store, options.outputs, {.name = ".bias", .vector = true});
 }
 
 Tensor Linear::apply(const Tensor& x, Parameter bias) const {

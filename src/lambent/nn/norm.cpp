@@ -8,7 +8,8 @@ Norm::Norm(Store& store, const std::string& name, int64_t width, const NormOptio
     : options_(options), dtype_(store.options().dtype) {
   if (!options.affine) return;
   weight_ = store.declare({.name = name + ".weight", .rows = width, .vector = true, .mean = 1});
-  if (options.centred) bias_ = store.declare({.name = name + ".bias", .rows = width, .vector = true});
+  if (options.centred)
+    bias_ = store.declare({.name = name + ".bias", .rows = width, .vector = true});
 }
 
 Tensor Norm::apply(Stream& x, at::ScalarType dtype) const {

@@ -60,8 +60,9 @@ Tensor activate(const Tensor& x, const Tensor& bias, Activation function, bool g
 
   const int64_t width = gated ? columns / 2 : columns;
   const auto arguments = [=](const Tensors& inputs, const Tensor& out) {
-    return kernels::Activate{inputs[0].numel() / columns, width,     function, gated,
-                             array(inputs[0]),            floats(inputs[1]), array(out)};
+    return kernels::Activate{
+        inputs[0].numel() / columns, width,     function, gated, array(inputs[0]),
+        floats(inputs[1]),           array(out)};
   };
   std::vector<int64_t> sizes = x.sizes().vec();
   sizes.back() = width;

@@ -84,7 +84,8 @@ AttentionResult plain_attention(const Tensor& q, const Tensor& k, const Tensor& 
     const Tensor queries = q[d.batch].narrow(1, d.first_query, d.queries);
     const Tensor ahead =
         at::arange(d.keys, index) - at::arange(d.keys - d.queries, d.keys, index).unsqueeze(1);
-    const Tensor hidden = (ahead <= -problem.window) | (ahead >= (problem.causal ? 1 : problem.window));
+    const Tensor hidden =
+        (ahead <= -problem.window) | (ahead >= (problem.causal ? 1 : problem.window));
     const Tensor blind = hidden.all(1, /*keepdim=*/true);
     const Tensor scores = (queries.to(wide).matmul(keys_of(k).to(wide).mT()) * problem.scale)
                               .masked_fill(hidden & ~blind, -INFINITY);
@@ -121,7 +122,8 @@ std::vector<kernels::AttentionTask> plan_tasks(const Problem& problem, int64_t h
   std::vector<kernels::AttentionTask> tasks;
   for (const Document& d : documents) {
     const int64_t blocks = ceil_div(d.queries, kernels::kQueryBlock) * (heads / key_heads);
-    const int64_t parts = std::max<int64_t>(std::min({ceil_div(cost(d), fair), blocks, threads}), 1);
+    const int64_t parts =
+        std::max<int64_t>(std::min({ceil_div(cost(d), fair), blocks, threads}), 1);
     for (int64_t head = 0; head < key_heads; ++head) {
       for (int64_t part = 0; part < parts; ++part) tasks.push_back({d, head, part, parts});
     }

@@ -75,11 +75,12 @@ TokenLosses head_losses(const Tensor& x, const Tensor& weight, const Tensor& lab
 
 Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& labels,
                             int64_t ignore_index) {
-  require(x.dim() > 0 && weight.dim() == 2 && x.size(-1) == weight.size(1) &&
-              labels.sizes() == x.sizes().slice(0, x.dim() - 1),
-          "linear_cross_entropy: expected x [..., width], weight [classes, width] and labels [...]; "
-          "got ",
-          x.sizes(), ", ", weight.sizes(), " and ", labels.sizes(), ".");
+  require(
+      x.dim() > 0 && weight.dim() == 2 && x.size(-1) == weight.size(1) &&
+          labels.sizes() == x.sizes().slice(0, x.dim() - 1),
+      "linear_cross_entropy: expected x [..., width], weight [classes, width] and labels [...]; "
+      "got ",
+      x.sizes(), ", ", weight.sizes(), " and ", labels.sizes(), ".");
   require(x.is_floating_point() && labels.scalar_type() == at::kLong,
           "linear_cross_entropy: x must be floating-point and labels int64; got ", x.dtype(),
           " and ", labels.dtype(), ".");

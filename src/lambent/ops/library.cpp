@@ -62,7 +62,8 @@ TORCH_LIBRARY(lambent, library) {
               activate_op);
   library.def("rotary(Tensor x, Tensor cos, Tensor sin) -> Tensor", rotary);
   library.def(
-      "linear_cross_entropy(Tensor x, Tensor weight, Tensor labels, int ignore_index=-100) -> Tensor",
+      "linear_cross_entropy(Tensor x, Tensor weight, Tensor labels, int ignore_index=-100) -> "
+      "Tensor",
       linear_cross_entropy);
 }
 

@@ -81,10 +81,9 @@ NormResult norm(const Tensor& x, const Tensor& residual, const Tensor& weight, c
     };
     const Tensor of_out = given[0].defined() ? dense(given[0]) : sum.new_zeros(sum.sizes());
     const Tensor of_sum = sums ? dense(given[1]) : Tensor();
-    Tensors result{pooled_empty(sum.sizes(), x_type),
-                   optional(has_residual, sum.sizes(), sum.scalar_type()),
-                   optional(saved[1].defined(), {width}, at::kFloat),
-                   optional(has_bias, {width}, at::kFloat)};
+    Tensors result{
+        pooled_empty(sum.sizes(), x_type), optional(has_residual, sum.sizes(), sum.scalar_type()),
+        optional(saved[1].defined(), {width}, at::kFloat), optional(has_bias, {width}, at::kFloat)};
     table->norm_backward(kernel_arguments(sum, saved[1], saved[2], options),
                          {array(of_out), array(of_sum), array(result[0]), array(result[1]),
                           floats(result[2]), floats(result[3])});

@@ -43,10 +43,11 @@ Tensor rotary(const Tensor& x, const Tensor& cos, const Tensor& sin) {
   const int64_t length = x.size(2);
   const int64_t half = x.size(3) / 2;
   const at::IntArrayRef sizes = cos.sizes();
-  require(sizes == sin.sizes() && (sizes.equals({length, half}) || sizes.equals({1, length, half}) ||
-                                   sizes.equals({x.size(0), length, half})),
-          "rotary: cos and sin must be [", length, ", ", half, "], or that for each sequence; got ",
-          sizes, " and ", sin.sizes(), ".");
+  require(
+      sizes == sin.sizes() && (sizes.equals({length, half}) || sizes.equals({1, length, half}) ||
+                               sizes.equals({x.size(0), length, half})),
+      "rotary: cos and sin must be [", length, ", ", half, "], or that for each sequence; got ",
+      sizes, " and ", sin.sizes(), ".");
   require(!wants_gradient(cos) && !wants_gradient(sin),
           "rotary: cos and sin take no gradient; detach them.");
   const kernels::Table* table = kernels_for({x, cos, sin});

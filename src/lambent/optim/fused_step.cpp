@@ -114,7 +114,7 @@ class Update {
   kernels::Weights part(Range elements) const {
     const int64_t at = elements.begin;
     const auto offset = [&](float* data) { return data != nullptr ? data + at : nullptr; };
-    return {elements.size(),      whole_.weight + at,    whole_.gradient + at,
+    return {elements.size(),         whole_.weight + at,   whole_.gradient + at,
             offset(whole_.residual), offset(whole_.first), offset(whole_.second),
             whole_.copy + at};
   }

@@ -52,8 +52,18 @@ torch::optim::OptimizerParamGroup group(Tensors parameters, const Rule& rule) {
 
 Optimizer::Optimizer(const std::vector<torch::optim::OptimizerParamGroup>& groups,
                      const Rule& defaults, double max_gradient_norm)
-    : torch::optim::Optimizer(groups, std::make_unique<GroupOptions>(defaults)),
-      max_gradient_norm_(max_gradient_norm) {}
+    : torch::optim::Optimizer(std::vector<torch::optim::OptimizerParamGroup>(),
+                              std::make_unique<GroupOptions>(defaults)),
+      max_gradient_norm_(max_gradient_norm) {
+  for (const auto& group : groups) add_param_group(group);
+}
+
+void Optimizer::add_param_group(const torch::optim::OptimizerParamGroup& group) {
+  const Rule rule =
+      group.has_options() ? rule_of(group) : dynamic_cast<GroupOptions&>(defaults()).rule;
+  torch::optim::Optimizer::add_param_group(group);
+  param_groups_.back().set_options(std::make_unique<GroupOptions>(rule));
+}
 
 Tensor Optimizer::step(LossClosure closure) {
   Tensor loss;
@@ -107,7 +117,8 @@ void Optimizer::load(torch::serialize::InputArchive& archive) {
   require(read<int64_t>(archive, "lambent_version") <= kArchiveVersion,
           "optimizer: the archive comes from a newer Lambent; upgrade to load it.");
   require(read<int64_t>(archive, "groups") == std::ssize(param_groups_),
-          "optimizer: the archive does not have this optimizer's ", param_groups_.size(), " groups.");
+          "optimizer: the archive does not have this optimizer's ", param_groups_.size(),
+          " groups.");
   // Nothing changes until all of it has been read.
   std::vector<Rule> rules;
   decltype(state_) states;

@@ -31,6 +31,9 @@ class Optimizer : public torch::optim::Optimizer {
   Optimizer(const std::vector<torch::optim::OptimizerParamGroup>& groups, const Rule& defaults,
             double max_gradient_norm);
 
+  /// Hides LibTorch's, which replaces options of a type that it does not know by the defaults.
+  void add_param_group(const torch::optim::OptimizerParamGroup& group);  // NOLINT(*-shadowing-*)
+
   Tensor step(LossClosure closure = nullptr) override;
   void save(torch::serialize::OutputArchive& archive) const override;
   void load(torch::serialize::InputArchive& archive) override;

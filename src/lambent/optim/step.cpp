@@ -76,8 +76,9 @@ Tensor step(std::span<Slot> slots, const StepOptions& options) {
   bool fused = kernels::cpu_table() != nullptr;
   Tensors gradients;
   for (Slot& slot : slots) {
-    require(slot.gradient.layout() == at::kStrided,
-            "optimizer: sparse gradients are not supported; create the embedding with sparse=False.");
+    require(
+        slot.gradient.layout() == at::kStrided,
+        "optimizer: sparse gradients are not supported; create the embedding with sparse=False.");
     slot.gradient = laid_out_like(slot.weight, slot.gradient, slot.gradient.scalar_type());
     fused = fused && suits_kernels(slot.weight) && suits_kernels(slot.gradient);
     gradients.push_back(slot.gradient);

@@ -32,7 +32,8 @@ MicroBatches Dataset::batches(Range examples, std::optional<Key> seed, int64_t m
     const Range mine = even_part(examples.size(), count, index);
     std::vector<io::Sequence> sequences;
     std::vector<Key> keys;
-    for (int64_t example = examples.begin + mine.begin; example < examples.begin + mine.end; ++example) {
+    for (int64_t example = examples.begin + mine.begin; example < examples.begin + mine.end;
+         ++example) {
       int64_t row = example;
       if (seed) {
         row = shuffled(example % size(), size(), seed->at("order").at(example / size()));

@@ -6,7 +6,8 @@
 
 namespace lambent {
 
-/// `lambent eval`: next-token loss and accuracy on all of the data. `progress` hears the share done.
+/// `lambent eval`: next-token loss and accuracy on all of the data. `progress` hears the share
+/// done.
 Score evaluate(const EvalOptions& options, const Inputs& inputs = {},
                const std::function<void(double)>& progress = {});
 

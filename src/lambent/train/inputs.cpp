@@ -34,7 +34,8 @@ Store::Options store_options(const std::string& device, const std::string& preci
 models::DecoderConfig config_for(const Path& model, std::optional<int64_t> context, bool yarn) {
   models::DecoderConfig config = models::read_config(model);
   const bool longer = context.value_or(0) > config.context;
-  require(longer || !yarn, "--yarn needs a --context past the model's limit of ", config.context, ".");
+  require(longer || !yarn, "--yarn needs a --context past the model's limit of ", config.context,
+          ".");
   if (yarn) return models::extended_with_yarn(config, *context);
   require(!longer, "--context ", context.value_or(0), " is past the model's limit of ",
           config.context, "; use that or less", config.rotary ? ", or add --yarn." : ".");
@@ -47,7 +48,8 @@ int64_t context_for(std::optional<int64_t> context, const std::vector<Path>& fil
   if (context) return *context;
   const auto rows = io::TokenFiles::longest_row(files);
   require(rows.value_or(0) <= config.context, "the data has rows of ", rows.value_or(0),
-          " tokens, past the model's limit of ", config.context, "; save shorter rows, or 1-D ids.");
+          " tokens, past the model's limit of ", config.context,
+          "; save shorter rows, or 1-D ids.");
   return std::max<int64_t>(rows.value_or(std::min(config.context, kUsualContext)), 2);
 }
 

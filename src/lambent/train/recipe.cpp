@@ -27,7 +27,8 @@ const Defaults& defaults_for(const std::string& optimizer) {
 double default_epochs(const TrainOptions& options, int64_t sequences) {
   const int64_t useful_steps = options.from_scratch ? 500 : 100;
   const int64_t most_epochs = options.from_scratch ? 8 : 3;
-  return static_cast<double>(std::min(ceil_div(useful_steps * options.batch, sequences), most_epochs));
+  return static_cast<double>(
+      std::min(ceil_div(useful_steps * options.batch, sequences), most_epochs));
 }
 
 }  // namespace
@@ -52,7 +53,8 @@ void fill_recipe(TrainOptions& options, int64_t sequences, int64_t held_out) {
 
 int64_t total_examples(const TrainOptions& options, int64_t sequences) {
   if (options.steps) return *options.steps * options.batch;
-  return std::max<int64_t>(std::llround(options.epochs.value() * static_cast<double>(sequences)), 1);
+  return std::max<int64_t>(std::llround(options.epochs.value() * static_cast<double>(sequences)),
+                           1);
 }
 
 optim::Schedule schedule_for(const TrainOptions& options, int64_t sequences) {

@@ -16,13 +16,16 @@ int64_t choose(const Tensor& logits, const SampleOptions& options, Key key) {
   const int64_t classes = logits.size(0);
   const int64_t wanted = options.temperature == 0 ? 1 : options.top_k;
   const auto [best, ids] = logits.topk(wanted == 0 ? classes : std::min(wanted, classes));
-  require(std::isfinite(best[0].item<double>()), "the model's output is not finite; its weights are damaged.");
+  require(std::isfinite(best[0].item<double>()),
+          "the model's output is not finite; its weights are damaged.");
   if (wanted == 1) return ids[0].item<int64_t>();
 
-  const Tensor weights = best.to(at::kCPU, at::kDouble).div(options.temperature).softmax(0).cumsum(0);
+  const Tensor weights =
+      best.to(at::kCPU, at::kDouble).div(options.temperature).softmax(0).cumsum(0);
   const std::span running(weights.const_data_ptr<double>(), weights.size(0));
   const auto reaching = [&](double mass) {
-    return std::min(std::ranges::lower_bound(running, mass) - running.begin(), std::ssize(running) - 1);
+    return std::min(std::ranges::lower_bound(running, mass) - running.begin(),
+                    std::ssize(running) - 1);
   };
   return ids[reaching(key.uniform() * running[reaching(options.top_p)])].item<int64_t>();
 }
@@ -56,7 +59,8 @@ std::vector<int64_t> sample(const SampleOptions& options, const std::vector<int6
     batch.positions.add_(position - batch.size());
     batch.documents.clear();
     const Tensor last = model.features(batch, {.cache = &cache}).slice(0, -1);
-    const int64_t token = choose(model.head().logits(last)[0], options, Key(options.seed).at(position));
+    const int64_t token =
+        choose(model.head().logits(last)[0], options, Key(options.seed).at(position));
     if (std::ranges::count(config.end_tokens, token) > 0) break;
     added.push_back(token);
     if (observer) observer(token);

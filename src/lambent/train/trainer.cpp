@@ -27,7 +27,8 @@ Trainer::Job Trainer::resolve(TrainOptions options, const Inputs& given) {
   all_files.insert(all_files.end(), inputs.eval_data.begin(), inputs.eval_data.end());
   const int64_t context = context_for(options.context, all_files, config);
   options.context = context;
-  options.micro_batch = std::min(options.batch, options.micro_batch.value_or(default_micro_batch(context)));
+  options.micro_batch =
+      std::min(options.batch, options.micro_batch.value_or(default_micro_batch(context)));
   Dataset training({inputs.data, config.vocabulary, context});
   Dataset held_out = inputs.eval_data.empty()
                          ? training.hold_out(held_out_count(options, training.size()))
@@ -73,8 +74,10 @@ StepReport Trainer::step() {
   const Range examples{steps_done_ * o.batch,
                        std::min((steps_done_ + 1) * o.batch, total_examples(o, sequences()))};
   const double lr = schedule_(steps_done_ + 1);
-  const StepResult result = engine_.step(
-      job_.training.training_batches(examples, Key(o.seed), o.micro_batch.value(), store_.options().device), lr);
+  const StepResult result =
+      engine_.step(job_.training.training_batches(examples, Key(o.seed), o.micro_batch.value(),
+                                                  store_.options().device),
+                   lr);
 
   StepReport report{.step = ++steps_done_,
                     .loss = result.score.loss,
@@ -89,8 +92,9 @@ StepReport Trainer::step() {
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   folder_->append_metrics(to_json(report));
   skipped_in_a_row_ = report.skipped ? skipped_in_a_row_ + 1 : 0;
-  require(skipped_in_a_row_ < std::min(kMostSkippedInARow, steps()), "the run has diverged: the last ",
-          skipped_in_a_row_, " gradients, up to step ", steps_done_, ", were not finite; lower --lr.");
+  require(skipped_in_a_row_ < std::min(kMostSkippedInARow, steps()),
+          "the run has diverged: the last ", skipped_in_a_row_, " gradients, up to step ",
+          steps_done_, ", were not finite; lower --lr.");
   return report;
 }
 

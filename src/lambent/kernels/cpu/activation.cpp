@@ -95,7 +95,9 @@ void activate_backward(const Activate& args, const ActivateGradients& gradients)
   with_function(args.function, [&]<Activation Function>() {
     sum_over_rows(
         args.rows, input_width(args),
-        [&](int64_t row, float* sums) { activate_backward_row<Function>(args, gradients, row, sums); },
+        [&](int64_t row, float* sums) {
+          activate_backward_row<Function>(args, gradients, row, sums);
+        },
         [&](const float* totals) { deliver(gradients.bias, totals, input_width(args)); });
   });
 }

@@ -64,9 +64,9 @@ class QueryOperands {
 
   /// sums[keys, width] += left[keys, queries], times these queries.
   void accumulate(const uint32_t* left, int64_t keys, int64_t queries, float* sums) const {
-    multiply_tile(
-        {keys, stride_, words_for<Pairs>(queries), left, kDepth, by_row_, stride_, sums, stride_, true},
-        Pairs);
+    multiply_tile({keys, stride_, words_for<Pairs>(queries), left, kDepth, by_row_, stride_, sums,
+                   stride_, true},
+                  Pairs);
   }
 
   static constexpr int64_t kDepth = words_for<Pairs>(kQueryBlock);
@@ -217,8 +217,8 @@ class Backward {
   KeysByRow<Pairs> keys_, values_;
   KeysByColumn<Pairs> keys_by_column_;
   QueryOperands<Pairs> queries_, out_gradient_;
-  float *scores_, *weight_gradient_;                 // [keys, queries]
-  float* query_sums_;                                // [width, queries]
+  float *scores_, *weight_gradient_;                  // [keys, queries]
+  float* query_sums_;                                 // [width, queries]
   uint32_t *weights_, *slopes_left_, *slopes_right_;  // [keys, queries]
   float* own_sums_;
 };

@@ -64,7 +64,8 @@ class Forward {
     Floats tops[4] = {splat(-kInfinity), splat(-kInfinity), splat(-kInfinity), splat(-kInfinity)};
     for (int64_t key = 0; key < keys; key += 4) {
 #pragma GCC unroll 4
-      for (int64_t i = 0; i < 4; ++i) tops[i] = max(load(scores + (key + i) * kQueryBlock), tops[i]);
+      for (int64_t i = 0; i < 4; ++i)
+        tops[i] = max(load(scores + (key + i) * kQueryBlock), tops[i]);
     }
     const Floats top = max(max(tops[0], tops[1]), max(tops[2], tops[3])) * (args_.scale * kLog2E);
     const Floats old = peak_[strip];

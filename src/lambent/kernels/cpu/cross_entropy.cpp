@@ -23,17 +23,24 @@ LAMBENT_INLINE float largest(const float* x, int64_t count) {
   const float top = top_before > top_from ? top_before : top_from;
   args.hits[row] = target > top_before && target == top_from;
 
-  Floats totals{};
-  for_each_vector(args.classes, [&](int64_t i, auto lanes) {
-    const Floats weight = first_lanes(exp2((load(logits + i, lanes) - top) * kLog2E), lanes);
-    totals += weight;
-    store(logits + i, weight, lanes);
-  });
-  const float total = sum_lanes(totals);
+  // In blocks: one running sum would drop the many tiny weights, and the gradient would not sum to
+  // 0.
+  constexpr int64_t kBlock = 32 * kLanes;
+  double exact_total = 0;
+  for (float* block = logits; block < logits + args.classes; block += kBlock) {
+    Floats totals{};
+    for_each_vector(smaller(kBlock, logits + args.classes - block), [&](int64_t i, auto lanes) {
+      const Floats weight = first_lanes(exp2((load(block + i, lanes) - top) * kLog2E), lanes);
+      totals += weight;
+      store(block + i, weight, lanes);
+    });
+    exact_total += sum_lanes(totals);
+  }
+  const auto total = static_cast<float>(exact_total);
   args.losses[row] = __builtin_logf(total) + (top - target);
 
   if (!args.gradient.values) return;
-  logits[label] -= total;
+  logits[label] = static_cast<float>(logits[label] - exact_total);
   const Array gradient = args.gradient.values + row * args.gradient.stride;
   const float gain = args.scale / total;
   for_each_vector(args.classes, [&](int64_t i, auto lanes) {

@@ -20,7 +20,8 @@ LAMBENT_INLINE Floats exp2(Floats x) {
   const Floats shifted = x + kShifter;
   const Floats f = x - (shifted - kShifter);
   const auto power = as<Floats>(as<Words>(shifted) << 23U);
-  if constexpr (Rough) return power * (1 + f * (0.693282928F + f * (0.242210969F + f * 0.0550089309F)));
+  if constexpr (Rough)
+    return power * (1 + f * (0.693282928F + f * (0.242210969F + f * 0.0550089309F)));
   const Floats high = 0.0555073374F + f * (0.00967151281F + f * 0.00132647272F);
   return power * (1 + f * (0.693146978F + f * (0.240222421F + f * high)));
 }

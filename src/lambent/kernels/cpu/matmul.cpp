@@ -70,6 +70,24 @@ int64_t block_height(int64_t m, int64_t depth) {
   return best;
 }
 
+/// Rounding errors grow with the length of a running sum, and fp32 is chosen for accuracy, so its
+/// sums restart now and then. `tile.c` is followed by as much room again.
+template <bool Pairs>
+void multiply_in_runs(const Tile& tile) {
+  constexpr int64_t kRun = Pairs ? kSlabDepth : 256;
+  const int64_t size = tile.m * tile.c_stride;
+  for (int64_t done = 0; done < tile.depth; done += kRun) {
+    Tile run = tile;
+    run.depth = smaller(kRun, tile.depth - done);
+    run.a += done;
+    run.b += done * tile.b_stride;
+    run.c += done > 0 ? size : 0;
+    multiply_tile(run, Pairs);
+    for (int64_t i = 0; done > 0 && i < size; i += kLanes)
+      add_to(tile.c + i, load(run.c + i), kLanes);
+  }
+}
+
 template <bool Pairs>
 void multiply_slab(const Matmul& args) {
   const int64_t depth = words_for<Pairs>(args.k);
@@ -81,23 +99,25 @@ void multiply_slab(const Matmul& args) {
   const int64_t blocks = ceil_div(args.m, height);
   const int64_t sweeps = smaller(panels, ceil_div(thread_count(), blocks));
   const int64_t stride = round_up(depth, 32) + 16;  // an odd count of lines uses all cache sets
-  parallel_tasks(blocks * sweeps, height * (stride + kPanel) * 4, [&](int64_t task, auto* scratch) {
-    const int64_t top = task / sweeps * height;
-    const int64_t rows = smaller(height, args.m - top);
-    Carver carver(scratch);
-    auto* sums = carver.take<float>(height * kPanel);
-    auto* block = carver.take<uint32_t>(height * stride);
-    pack_left<Pairs>(from_corner(args.a, top, 0), rows, args.k, block, stride);
-    const Range mine = even_part(panels, sweeps, task % sweeps);
-    for (int64_t panel = mine.begin; panel < mine.end; ++panel) {
-      const int64_t columns = smaller(kPanel, args.n - panel * kPanel);
-      const uint32_t* right = slab.as<uint32_t>() + panel * depth * kPanel;
-      multiply_tile({rows, columns, depth, block, stride, right, kPanel, sums, kPanel}, Pairs);
-      for (int64_t row = 0; row < rows; ++row) {
-        finish(args, sums + row * kPanel, top + row, panel * kPanel, columns);
-      }
-    }
-  });
+  parallel_tasks(blocks * sweeps, height * (stride + 2 * kPanel) * 4,
+                 [&](int64_t task, auto* scratch) {
+                   const int64_t top = task / sweeps * height;
+                   const int64_t rows = smaller(height, args.m - top);
+                   Carver carver(scratch);
+                   auto* sums = carver.take<float>(2 * height * kPanel);
+                   auto* block = carver.take<uint32_t>(height * stride);
+                   pack_left<Pairs>(from_corner(args.a, top, 0), rows, args.k, block, stride);
+                   const Range mine = even_part(panels, sweeps, task % sweeps);
+                   for (int64_t panel = mine.begin; panel < mine.end; ++panel) {
+                     const int64_t columns = smaller(kPanel, args.n - panel * kPanel);
+                     const uint32_t* right = slab.as<uint32_t>() + panel * depth * kPanel;
+                     multiply_in_runs<Pairs>(
+                         {rows, columns, depth, block, stride, right, kPanel, sums, kPanel});
+                     for (int64_t row = 0; row < rows; ++row) {
+                       finish(args, sums + row * kPanel, top + row, panel * kPanel, columns);
+                     }
+                   }
+                 });
 }
 
 template <bool Pairs>

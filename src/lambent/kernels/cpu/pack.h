@@ -49,8 +49,8 @@ struct Source {
       return as<Words>(load(values, row * stride + column, present(row, column, kLanes)));
     } else if constexpr (SumsRows) {
       const auto line = [&](int64_t at) {
-        return widen(load_bytes<Halves>(halves + at * stride + column,
-                                        2 * present(at, column, kLanes)));
+        return widen(
+            load_bytes<Halves>(halves + at * stride + column, 2 * present(at, column, kLanes)));
       };
       return line(2 * row) | (line(2 * row + 1) << 16U);
     } else {

@@ -1,0 +1,31 @@
+"""Times Lambent beside its peers, in turns, and prints ratios. docs/benchmarks.md has the method."""
+
+import argparse
+import importlib
+import platform
+
+import torch
+from lambent.native import core
+from timing import Machine
+
+SUITES = ["optimizers", "attention", "step", "inference"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"Any of {', '.join(SUITES)}. Default: all.")
+    parser.add_argument("--rounds", type=int, default=5, help="Turns that each contender takes.")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"there is no suite {unknown.pop()!r}")
+    machine = Machine()
+    print(
+        f"torch {torch.__version__}, {platform.machine()}, {core.instruction_set()}, "
+        f"{torch.get_num_threads()} threads, {machine.precision}"
+    )
+    for suite in options.suites or SUITES:
+        importlib.import_module(suite).run(machine, options.rounds)
+
+
+if __name__ == "__main__":
+    main()
