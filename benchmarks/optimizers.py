@@ -50,7 +50,8 @@ def run(machine: Machine, rounds: int) -> None:
         }
         seconds, rate = machine.beside_memory(steps, 2 * rounds)
         heading(
-            f"An optimizer step on {title}'s {count / 1e6:.0f}M parameters; memory runs at {rate / 1e9:.0f} GB/s",
+            f"An optimizer step on {title}'s {count / 1e6:.0f}M parameters; "
+            f"memory runs at {rate / 1e9:.0f} GB/s",
             ["Lambent", "ms", "Peer", "ms", "Speed-up", "Share of the memory rate"],
         )
         for ours, peer, moved in _PAIRS:

@@ -1,4 +1,4 @@
-"""Times Lambent beside its peers, in turns, and prints ratios. docs/benchmarks.md has the method."""
+"""Times Lambent beside its peers, in turns. docs/benchmarks.md has the method."""
 
 import argparse
 import importlib

@@ -8,7 +8,7 @@ import sys
 def locate() -> str:
     """The folder, or an empty string."""
     if not sys.flags.ignore_environment:
-        # pip isolates a build through PYTHONPATH, so a child that ignores it sees the user's packages.
+        # pip isolates a build through PYTHONPATH: a child that ignores it sees the user's packages.
         child = subprocess.run([sys.executable, "-E", __file__], capture_output=True, check=True)
         if folder := child.stdout.decode().strip():
             return folder

@@ -23,26 +23,66 @@ def rope(kind, **settings):
 ORIGINAL = {"original_max_position_embeddings": 40}
 MODELS = {
     "gpt2": ("gpt2", {}),
-    "gpt2 variants": ("gpt2", {"n_inner": 50, "scale_attn_by_inverse_layer_idx": True, "activation_function": "gelu",
-                               "tie_word_embeddings": False, "reorder_and_upcast_attn": True, "layer_norm_epsilon": 0.01}),
+    "gpt2 variants": (
+        "gpt2",
+        {
+            "n_inner": 50,
+            "scale_attn_by_inverse_layer_idx": True,
+            "activation_function": "gelu",
+            "tie_word_embeddings": False,
+            "reorder_and_upcast_attn": True,
+            "layer_norm_epsilon": 0.01,
+        },
+    ),
     "gpt2 unscaled": ("gpt2", {"scale_attn_weights": False, "pad_token_id": 3}),
     "opt": ("opt", {}),
     "opt post-norm": ("opt", {"do_layer_norm_before": False, "word_embed_proj_dim": 20}),
-    "opt bare": ("opt", {"enable_bias": False, "layer_norm_elementwise_affine": False, "_remove_final_layer_norm": True}),
+    "opt bare": (
+        "opt",
+        {
+            "enable_bias": False,
+            "layer_norm_elementwise_affine": False,
+            "_remove_final_layer_norm": True,
+        },
+    ),
     "llama": ("llama", {}),
-    "llama variants": ("llama", {"attention_bias": True, "mlp_bias": True, "head_dim": 6, "tie_word_embeddings": True,
-                                 "pad_token_id": 5, "hidden_act": "gelu_pytorch_tanh", "num_key_value_heads": 1}),
+    "llama variants": (
+        "llama",
+        {
+            "attention_bias": True,
+            "mlp_bias": True,
+            "head_dim": 6,
+            "tie_word_embeddings": True,
+            "pad_token_id": 5,
+            "hidden_act": "gelu_pytorch_tanh",
+            "num_key_value_heads": 1,
+        },
+    ),
     "llama linear": ("llama", rope("linear", factor=3.0)),
-    "llama llama3": ("llama", rope("llama3", factor=4.0, low_freq_factor=0.5, high_freq_factor=4.0, **ORIGINAL)),
+    "llama llama3": (
+        "llama",
+        rope("llama3", factor=4.0, low_freq_factor=0.5, high_freq_factor=4.0, **ORIGINAL),
+    ),
     "llama yarn": ("llama", rope("yarn", factor=4.0, **ORIGINAL)),
-    "llama yarn variants": ("llama", rope("yarn", factor=4.0, beta_fast=3.0, beta_slow=0.5, truncate=False,
-                                          mscale=2.0, mscale_all_dim=0.5, **ORIGINAL)),
+    "llama yarn variants": (
+        "llama",
+        rope(
+            "yarn",
+            factor=4.0,
+            beta_fast=3.0,
+            beta_slow=0.5,
+            truncate=False,
+            mscale=2.0,
+            mscale_all_dim=0.5,
+            **ORIGINAL,
+        ),
+    ),
     "mistral": ("mistral", {"sliding_window": 9}),
     "mistral without window": ("mistral", {"sliding_window": None}),
     "qwen2": ("qwen2", {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}),
     "qwen2 unused window": ("qwen2", {"sliding_window": 9, "max_window_layers": 0}),
     "qwen3": ("qwen3", {"attention_bias": True}),
-}  # fmt: skip
+}
 FAMILIES = ["gpt2", "opt", "opt post-norm", "llama", "mistral", "qwen2", "qwen3"]
 
 
@@ -105,7 +145,7 @@ def test_bf16_gradients_are_as_close_as_autocasts(tmp_path, instruction_set, nam
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"])
 def test_published_weights_match(tmp_path, name):
-    """In float64, loss and all: at this size transformers' fp32 gradients are 2e-3 from their own."""
+    """In float64, loss and all: transformers' fp32 gradients are up to 2e-3 from these."""
     ids = torch.tensor(
         transformers.AutoTokenizer.from_pretrained(name)(topics["for"]).input_ids[:256]
     ).view(2, -1)

@@ -342,9 +342,18 @@ def test_fused_lamb_has_apexs_state_dict():
     weights = copy.deepcopy(run(optimizer))
     saved = optimizer.state_dict()
     assert saved["param_groups"] == [
-        {"lr": 1e-3, "bias_correction": True, "betas": (0.9, 0.999), "eps": 1e-6, "weight_decay": 0.01,
-         "grad_averaging": True, "max_grad_norm": 1.0, "step": 5, "params": list(range(6))}
-    ]  # fmt: skip
+        {
+            "lr": 1e-3,
+            "bias_correction": True,
+            "betas": (0.9, 0.999),
+            "eps": 1e-6,
+            "weight_decay": 0.01,
+            "grad_averaging": True,
+            "max_grad_norm": 1.0,
+            "step": 5,
+            "params": list(range(6)),
+        }
+    ]
     assert all(state.keys() == {"exp_avg", "exp_avg_sq"} for state in saved["state"].values())
     resumed = FusedLAMB(weights, adam_w_mode=False)
     resumed.load_state_dict(saved)

@@ -13,8 +13,15 @@ transformers.logging.disable_progress_bar()
 
 VOCABULARY = 101
 
-_COMMON = {"vocab_size": VOCABULARY, "hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4,
-           "max_position_embeddings": 160, "bos_token_id": 0, "eos_token_id": 0}  # fmt: skip
+_COMMON = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 160,
+    "bos_token_id": 0,
+    "eos_token_id": 0,
+}
 _LLAMA = {"intermediate_size": 70, "num_key_value_heads": 2}
 _FAMILIES = {
     "gpt2": {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0},

@@ -37,5 +37,5 @@ if __name__ == "__main__":
     if not (VENV / "bin/pip").exists():
         create()
     print(f"Installing the {sys.argv[1]} requirements into .venv: up to 3 minutes.", flush=True)
-    command = [VENV / "bin/python", "-m", "pip", "install", "--quiet", *requirements(sys.argv[1])]
+    command = [f"{VENV}/bin/python", "-m", "pip", "install", "--quiet", *requirements(sys.argv[1])]
     sys.exit(subprocess.run(command, check=False).returncode)

@@ -53,7 +53,8 @@ def training(steps: int) -> Iterator[Callable[[dict[str, Any]], None]]:
         step = line["step"]
         if "eval_loss" in line:
             say(
-                f"step {step}: held-out loss {_number(line['eval_loss']):.4f}, accuracy {line['eval_accuracy']:.1%}"
+                f"step {step}: held-out loss {_number(line['eval_loss']):.4f}, "
+                f"accuracy {line['eval_accuracy']:.1%}"
             )
             return
         if line.get("skipped"):
@@ -62,7 +63,8 @@ def training(steps: int) -> Iterator[Callable[[dict[str, Any]], None]]:
         seconds = sum(r["seconds"] for r in recent)
         speed = sum(r["tokens"] for r in recent) / seconds
         left = timedelta(seconds=round(seconds / len(recent) * (steps - step)))
-        status = f"step {step}/{steps}  loss {_number(line['loss']):.4f}  {speed:,.0f} tokens/s  {left} left"
+        status = f"step {step}/{steps}  loss {_number(line['loss']):.4f}"
+        status += f"  {speed:,.0f} tokens/s  {left} left"
         show(status, step, always=len(recent) == 1 or step == steps)
 
     with activity("training", steps) as show:

@@ -52,7 +52,8 @@ def _download(name: str, patterns: list[str]) -> Path:
         )
     except Exception as error:
         raise Error(
-            f"--model {name} is not a folder or a preset, and the Hub did not give it: {first_line(error)}"
+            f"--model {name} is not a folder or a preset, and the Hub did not give it: "
+            f"{first_line(error)}"
         ) from error
 
 
@@ -64,7 +65,7 @@ def with_safetensors(folder: Path) -> Path:
 
     def convert(target: Path) -> None:
         shutil.copyfile(folder / "config.json", target / "config.json")
-        files = {}
+        files: dict[str, str] = {}
         for pickle in pickles:
             file = pickle.with_suffix(".safetensors").name
             files |= dict.fromkeys(_convert_pickle(pickle, target / file), file)

@@ -55,7 +55,8 @@ def train(**given: Any) -> Run:
 
 def _summary(trainer: Any) -> str:
     return (
-        "{millions:,.1f}M parameters, {start}, in {precision} on {device}; {optimizer} at lr {lr:g}\n"
+        "{millions:,.1f}M parameters, {start}, in {precision} on {device}; "
+        "{optimizer} at lr {lr:g}\n"
         "{sequences:,} sequences of {context:,} tokens ({held_out:,} more held out), {batch} a step"
     ).format(
         **(options := json.loads(trainer.options())),

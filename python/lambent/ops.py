@@ -28,7 +28,7 @@ def attention(
 
     k and v may have fewer heads, and another length: the last query then stands at the last key.
     `window` hides keys that many positions away or more. `documents` lists where packed documents
-    start among the batch * length tokens. With `return_lse`, the log-sum-exp of the scores comes too.
+    start among the batch * length tokens. `return_lse` adds the log-sum-exp of the scores.
     """
     starts = documents.tolist() if isinstance(documents, Tensor) else list(documents)
     out, lse = _ops.attention(q, k, v, causal, dropout, scale, window, starts, seed)

@@ -11,6 +11,7 @@ namespace lambent {
 namespace {
 
 class Matmul : public testing::TestWithParam<std::string> {
+ protected:
   void SetUp() override { kernels::set_instruction_set(GetParam()); }
   void TearDown() override { kernels::set_instruction_set(kernels::instruction_sets()[0]); }
 };

@@ -47,7 +47,7 @@ TEST(Optimizers, LambMovesATensorByTheScheduledShareOfItsNorm) {
   for (int step = 0; step < 3; ++step) {
     const Tensor before = weights[0].detach().clone();
     take_steps(optimizer, weights, 1);
-    const double moved = ((weights[0] - before).norm() / before.norm()).item<double>();
+    const auto moved = ((weights[0] - before).norm() / before.norm()).item<double>();
     EXPECT_NEAR(moved, optimizer.param_groups()[0].options().get_lr(), 1e-6);
     scheduler.step();
   }

@@ -25,7 +25,7 @@ _WORD_END = re.compile(r"\S(?=\s)")
 
 
 class Piece(NamedTuple):
-    """Part of a document. Its text starts with some context, whose `repeated` tokens are dropped."""
+    """Part of a document. It starts with some context, whose `repeated` tokens are dropped."""
 
     text: str
     repeated: int

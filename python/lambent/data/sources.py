@@ -107,7 +107,8 @@ def find(names: Sequence[str]) -> list[Source]:
             )
         if source.suffix in _NOT_PROSE:
             raise Error(
-                f"{source.path}: {source.suffix} files are not read; use text, JSON Lines, Parquet or .npy."
+                f"{source.path}: {source.suffix} files are not read; "
+                "use text, JSON Lines, Parquet or .npy."
             )
     return sources
 

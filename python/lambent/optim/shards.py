@@ -73,7 +73,7 @@ class Sharding:
 
     def sum_over_shards(self, sums: Tensor) -> None:
         for (mesh, axis), slots in self._split.items():
-            # A row for every parameter, so that ranks agree on the size whatever gradients they have.
+            # A row for every parameter, so that ranks with other gradients agree on the size.
             rows = [row for row, slot in enumerate(slots) if slot is not None]
             present = [slot for slot in slots if slot is not None]
             shared = sums.new_zeros(len(slots), sums.size(1), device=mesh.device_type)

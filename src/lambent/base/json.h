@@ -78,7 +78,7 @@ class Fields {
   }
 
   template <class T>
-  T get(const std::string& key, T fallback) const {
+  T get(const std::string& key, const T& fallback) const {
     return has(key) ? get<T>(key) : fallback;
   }
 

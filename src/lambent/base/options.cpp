@@ -86,7 +86,7 @@ Options parse_options(std::string_view json) {
   Json given = parse_json_object(json, "the options");
   Options options;
   fields(options, [&]<class Member>(const Option& option, Member& member) {
-    using T = typename Unwrapped<Member>::Type;
+    using T = Unwrapped<Member>::Type;
     const std::string name(option.name);
     Json value = given.value(name, Json());
     given.erase(name);

@@ -49,13 +49,14 @@ template <class Word>
 
 /// The key of one row of a mask: a token's features at a site, or its scores in one head.
 template <class Word>
-[[gnu::always_inline]] inline Word dropout_row(Word token_key, uint32_t site, uint32_t head) {
+[[gnu::always_inline]] inline Word dropout_row(const Word& token_key, uint32_t site,
+                                               uint32_t head) {
   return mix32(token_key + mix32(mix32(site + 1U) + head));
 }
 
 /// The draws of columns 2 * pair (low half) and 2 * pair + 1 (high half) of a row.
 template <class Word, class Index>
-[[gnu::always_inline]] inline Word dropout_pair(Word row, Index pair) {
+[[gnu::always_inline]] inline Word dropout_pair(const Word& row, const Index& pair) {
   return mix32(row + pair * 0x9E3779B9U);
 }
 

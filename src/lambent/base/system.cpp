@@ -92,7 +92,7 @@ void OutputFile::sync() {
   if (fsync(descriptor_) != 0) fail_on("write", path_);
 }
 
-bool OutputFile::try_lock() {
+bool OutputFile::try_lock() const {
   // A file system without locks (Lustre, by default) must not stop the run.
   return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }

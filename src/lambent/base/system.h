@@ -3,6 +3,7 @@
 // What Lambent asks of the operating system. A port replaces system.cpp.
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <span>
@@ -36,7 +37,7 @@ class MappedFile {
 /// A file open for writing, whose every failure is an Error that names it.
 class OutputFile {
  public:
-  enum class Mode { create, append };
+  enum class Mode : uint8_t { create, append };
 
   explicit OutputFile(Path path, Mode mode = Mode::create);
   OutputFile(const OutputFile&) = delete;
@@ -47,7 +48,7 @@ class OutputFile {
   /// Returns once the bytes are on the disk.
   void sync();
   /// Takes a lock that ends with this object or its process. False if another holds it.
-  bool try_lock();
+  bool try_lock() const;
 
  private:
   Path path_;

@@ -1,7 +1,7 @@
 #pragma once
 
 // Rotary positions in a config.json: `rope_parameters`, or the older `rope_scaling` and
-// `rope_theta`.
+// `rope_theta`. For Lambent's own sources.
 
 #include "lambent/base/json.h"
 #include "lambent/nn/rotary.h"

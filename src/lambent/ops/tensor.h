@@ -6,7 +6,7 @@
 
 namespace lambent {
 
-using Tensor = at::Tensor;
+using at::Tensor;
 using Tensors = std::vector<Tensor>;
 
 /// Like at::empty, but on the CPU the memory comes from the pool (base/pool.h).

@@ -77,7 +77,7 @@ class QueryBlock {
       for (int64_t i = 0; i < padded(); i += kLanes) {
         const Ints distance = static_cast<int32_t>(far - i) - kLaneNumbers;
         float* at = scores + (key - first_key) * kQueryBlock + i;
-        store(at, (distance <= ahead) & (distance >= -behind) ? load(at) : splat(-kInfinity));
+        store(at, ((distance <= ahead) & (distance >= -behind)) ? load(at) : splat(-kInfinity));
       }
     };
     const int64_t end = first_key + keys;
@@ -181,7 +181,7 @@ template <bool Pairs>
 LAMBENT_INLINE void store_right(uint32_t* strip, int64_t key, Floats even, Floats odd) {
   if constexpr (Pairs) {
 #ifdef __AVX512BF16__
-    const Words interleave = as<Words>(kLaneNumbers * 0x10001 + (16 << 16));
+    const auto interleave = as<Words>(kLaneNumbers * 0x10001 + (16 << 16));
     store_bytes(strip + key / 2 * kQueryBlock,
                 _mm512_permutexvar_epi16(as<__m512i>(interleave), as<__m512i>(to_bf16(even, odd))));
 #endif
