@@ -14,7 +14,7 @@ test: .venv/with-test
 	@$(MAKE) --no-print-directory install TESTS=ON
 	@echo "The tests take about 6 minutes on two cores, and download GPT-2 (550 MB) once."
 	ctest --test-dir $(BUILD) --output-on-failure
-	pytest
+	pytest $(PYTEST_ARGS)
 
 lint: .venv/with-lint .venv/with-test
 	@$(MAKE) --no-print-directory install TESTS=ON

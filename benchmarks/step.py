@@ -41,7 +41,9 @@ def prepare_ours(folder: Path) -> Task:
             "device": "cpu",
         },
     )
-    return core.Trainer(json.dumps(options), JobFiles(options).for_core()).step
+    return core.Trainer(
+        core.TrainJob(json.dumps(options), JobFiles(options).for_core(), None), core.Cluster()
+    ).step
 
 
 def peer_model(folder: Path) -> Any:

@@ -51,10 +51,14 @@ def make_ids(path, *shape, vocabulary=VOCABULARY):
     return torch.from_numpy(ids)
 
 
-def trainer(**given):
+def job(**given):
     defaults = {"precision": "fp32", "device": "cpu", "eval_split": 0, "steps": 10, "warmup": 0}
     options = resolve("train", defaults | given)
-    return core.Trainer(json.dumps(options), JobFiles(options).for_core())
+    return core.TrainJob(json.dumps(options), JobFiles(options).for_core(), None)
+
+
+def trainer(**given):
+    return core.Trainer(job(**given), core.Cluster())
 
 
 def step(run):

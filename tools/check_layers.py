@@ -10,10 +10,11 @@ SOURCES = Path(__file__).resolve().parent.parent / "src/lambent"
 LEVELS = [
     {"base"},
     {"kernels"},
+    {"tensor"},
+    {"mesh", "io"},
     {"ops"},
-    {"io"},
     {"state"},
-    {"optim"},
+    {"optim", "parallel"},
     {"nn"},
     {"models"},
     {"engine"},

@@ -6,7 +6,9 @@
 #include "bindings.h"
 #include "errors.h"
 #include "lambent/base/pool.h"
+#include "lambent/base/processes.h"
 #include "lambent/kernels/dispatch.h"
+#include "lambent/state/assembler.h"
 #include "lambent/train/evaluate.h"
 #include "lambent/train/sample.h"
 #include "lambent/train/trainer.h"
@@ -14,33 +16,47 @@
 namespace lambent::python {
 namespace {
 
-using WithoutGil = py::call_guard<py::gil_scoped_release>;
-
-template <class Value>
-std::map<std::string, Tensor> by_name(const Store& store, const Value& value) {
+/// A collective: every rank gets every tensor.
+std::map<std::string, Tensor> by_name(const Store& store,
+                                      const std::function<Tensors(const Assembler&)>& pieces) {
+  const Assembler assembler(store);
+  const Tensors values = pieces(assembler);
   std::map<std::string, Tensor> tensors;
-  for (size_t i = 0; i < store.tensors().size(); ++i) tensors[store.tensors()[i].name] = value(i);
+  for (size_t i = 0; i < store.tensors().size(); ++i)
+    tensors[store.tensors()[i].name] = assembler.everywhere(i, values);
   return tensors;
 }
 
 void bind_trainer(py::module_& module) {
+  py::class_<TrainJob>(module, "TrainJob")
+      .def(py::init(
+          [](std::string_view options, const Inputs& inputs, std::optional<int64_t> ranks) {
+            const py::gil_scoped_release others_may_run;
+            return TrainJob::plan(parse_options<TrainOptions>(options), inputs, ranks);
+          }))
+      .def_property_readonly("ranks", [](const TrainJob& job) { return job.layout.ranks(); })
+      .def_property_readonly("layout", [](const TrainJob& job) { return job.layout.description(); })
+      .def_property_readonly("sequences", [](const TrainJob& job) { return job.training.size(); })
+      .def_property_readonly("held_out", [](const TrainJob& job) { return job.held_out.size(); });
+
   py::class_<Trainer>(module, "Trainer")
-      .def(py::init([](std::string_view options, const Inputs& inputs) {
+      .def(py::init([](const TrainJob& job, const Cluster& cluster) {
         const py::gil_scoped_release others_may_run;
-        return std::make_unique<Trainer>(parse_options<TrainOptions>(options), inputs);
+        return std::make_unique<Trainer>(job, cluster);
       }))
       .def(
           "run",
           [](Trainer& trainer, const std::function<void(std::string)>& observer) {
-            trainer.run([&](const Report& report) { observer(to_json(report)); });
+            return trainer.run([&](const Report& report) { observer(to_json(report)); },
+                               [] { return StopSignals::received() != 0; });
           },
           WithoutGil())
       .def(
           "step", [](Trainer& trainer) { return to_json(trainer.step()); }, WithoutGil())
       .def("options", [](const Trainer& trainer) { return options_json(trainer.options()); })
       .def_property_readonly("steps", &Trainer::steps)
-      .def_property_readonly("sequences", &Trainer::sequences)
-      .def_property_readonly("held_out", &Trainer::held_out)
+      .def_property_readonly("steps_done", &Trainer::steps_done)
+      .def_property_readonly("complete", &Trainer::complete)
       .def_property_readonly("parameters",
                              [](const Trainer& trainer) {
                                int64_t count = 0;
@@ -51,15 +67,16 @@ void bind_trainer(py::module_& module) {
       .def(
           "weights",
           [](const Trainer& trainer) {
-            const Store& store = trainer.store();
-            return by_name(store,
-                           [&](size_t i) { return store.assemble(i, &Store::Holding::weight); });
+            return by_name(trainer.store(),
+                           [](const Assembler& a) { return a.field(&Store::Holding::weight); });
           },
           WithoutGil())
       .def(
           "gradients",
           [](const Trainer& trainer) {
-            return by_name(trainer.store(), [&](size_t i) { return trainer.engine().gradient(i); });
+            return by_name(trainer.store(), [&](const Assembler& /*unused*/) {
+              return trainer.engine().gradients();
+            });
           },
           WithoutGil());
 }
@@ -72,20 +89,26 @@ PYBIND11_MODULE(_core, module) {
   module.def("instruction_set", kernels::instruction_set);
   module.def("set_instruction_set", kernels::set_instruction_set);
   module.def("has_bf16_arithmetic", kernels::has_bf16_arithmetic);
+  module.def("pooled_bytes", pool::used_bytes);
   module.def("empty_cache", pool::trim);
   bind_optimizers(module);
+  bind_ranks(module);
 
   py::class_<Inputs>(module, "Inputs")
       .def(py::init<Path, Path, std::vector<Path>, std::vector<Path>>());
   bind_trainer(module);
-  module.def("check_model", [](const Path& model, std::optional<int64_t> context, bool yarn) {
-    config_for(model, context, yarn);
+  // Returns the number of ranks.
+  module.def("check_model", [](const Path& model, std::optional<int64_t> context, bool yarn,
+                               std::string_view layout, std::optional<int64_t> ranks) {
+    return layout_for(parse_options<LayoutOptions>(layout), config_for(model, context, yarn), ranks)
+        .ranks();
   });
   module.def(
       "evaluate",
-      [](std::string_view options, const Inputs& inputs,
+      [](std::string_view options, const Inputs& inputs, const Cluster& cluster,
          const std::function<void(double)>& progress) {
-        const Score score = evaluate(parse_options<EvalOptions>(options), inputs, progress);
+        const Score score =
+            evaluate(parse_options<EvalOptions>(options), inputs, cluster, progress);
         return std::tuple(score.loss, score.accuracy, score.labels);
       },
       WithoutGil());

@@ -10,8 +10,8 @@ Line = dict[str, Any]
 
 
 @contextmanager
-def tensorboard(folder: Path) -> Iterator[Callable[[Line], None]]:
-    """Yields a function that records each line of metrics."""
+def tensorboard(run: Path) -> Iterator[Callable[[Line], None]]:
+    """Yields a function that records each line of metrics, after those that the run has."""
     from tensorboard.summary import Writer
 
     def record(line: Line) -> None:
@@ -20,8 +20,12 @@ def tensorboard(folder: Path) -> Iterator[Callable[[Line], None]]:
             if name != "step" and isinstance(value, int | float):
                 writer.add_scalar(name, value, line["step"])
 
-    # Absolute, so that no folder's name is taken for a URL.
-    with closing(Writer(str(folder.absolute()))) as writer:
+    folder = (run / "tensorboard").absolute()  # so that no folder's name is taken for a URL
+    for events in folder.glob("events.out.tfevents.*"):  # they may go past the checkpoint
+        events.unlink()
+    with closing(Writer(str(folder))) as writer:
+        for line in read_metrics(run):
+            record(line)
         yield record
 
 

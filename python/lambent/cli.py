@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import lambent
 from lambent import options
-from lambent.errors import Error
+from lambent.errors import Error, ReportedElsewhere
 
 JOBS = {
     "train": "train or fine-tune a language model",
@@ -72,7 +72,11 @@ def _run(command: str, given: dict[str, Any]) -> None:
     elif command == "prepare":
         print(*lambent.prepare(**given), sep="\n")
     elif command == "eval":
-        print(json.dumps(lambent.evaluate(**given)))
+        score = lambent.evaluate(**given)
+        from lambent import ranks
+
+        if ranks.leads():
+            print(json.dumps(score))
     else:
         lambent.sample(**given, stream=sys.stdout)
 
@@ -83,6 +87,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _run(given.pop("command"), given)
     except BrokenPipeError:
         sys.exit(141)
+    except ReportedElsewhere:
+        sys.exit(1)
     except (Error, OSError, ImportError) as error:
         sys.exit(f"error: {' '.join(str(error).splitlines())}")
     except KeyboardInterrupt:

@@ -51,6 +51,9 @@ def training(steps: int) -> Iterator[Callable[[dict[str, Any]], None]]:
 
     def report(line: dict[str, Any]) -> None:
         step = line["step"]
+        if "checkpoint" in line:
+            say(f"step {step}: saved {line['checkpoint']}")
+            return
         if "eval_loss" in line:
             say(
                 f"step {step}: held-out loss {_number(line['eval_loss']):.4f}, "

@@ -1,5 +1,6 @@
 """Turns a job's model name and data files into the local files that C++ reads."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from lambent import hub
 from lambent.data import corpus, sources, tokenizer
-from lambent.options import Options
+from lambent.options import Options, describe
 
 if TYPE_CHECKING:
     from lambent import _core
@@ -42,10 +43,22 @@ class JobFiles:
             files.append(corpus.tokenise(texts, self.tokenizer, self.options["text_field"]))
         return files
 
+    @cached_property
+    def rank_count(self) -> int:
+        """Also checks the model's config, and the layout against it."""
+        from lambent import ranks
+        from lambent.native import core
+
+        layout = json.dumps({o["name"]: self.options.get(o["name"]) for o in describe("layout")})
+        launched = ranks.launched() if "ranks" in self.options else None
+        return core.check_model(
+            self.folder, self.options["context"], self.options["yarn"], layout, launched
+        )
+
     def for_core(self) -> "_core.Inputs":
         from lambent.native import core
 
-        core.check_model(self.folder, self.options["context"], self.options["yarn"])
+        _ = self.rank_count  # before the slow work
         model = hub.with_safetensors(self.folder) if self.weights else self.folder
         return core.Inputs(
             model, self.tokenizer_folder, self.token_files(), self.token_files(held_out=True)

@@ -1,15 +1,20 @@
 """The commands as functions. Each takes its command's options as keywords, and `config`."""
 
 import json
+import signal
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from tokenizers.decoders import DecodeStream
 
 from lambent import charts, display
 from lambent.inputs import JobFiles
 from lambent.options import resolve
+
+if TYPE_CHECKING:
+    from lambent import _core
 
 
 @dataclass(frozen=True)
@@ -23,47 +28,74 @@ class Run:
 
 
 def train(**given: Any) -> Run:
-    """Trains a model and saves it in `out`/model."""
+    """Trains a model and saves it in `out`/model.
+
+    On SIGTERM or SIGUSR1 it saves a checkpoint and raises SystemExit; on Ctrl-C, KeyboardInterrupt.
+    """
     options = resolve("train", given)
     inputs = JobFiles(options, weights=not options["from_scratch"]).for_core()
+    from lambent import ranks
     from lambent.native import core
 
     out = Path(options["out"])
-    trainer = core.Trainer(json.dumps(options), inputs)
+    job = core.TrainJob(json.dumps(options), inputs, ranks.launched())
+
+    def run() -> int:
+        signals = ranks.run(partial(_train_on_rank, job, out), job.ranks, options)
+        return max(signals) and (core.stop_signal() or max(signals))
+
     try:
-        display.say(_summary(trainer))
-        with (
-            display.training(trainer.steps) as show,
-            charts.tensorboard(out / "tensorboard") as record,
-        ):
-
-            def observe(text: str) -> None:
-                line = json.loads(text)
-                show(line)
-                record(line)
-
-            trainer.run(observe)
+        stopped_by = core.noting_stop_signals(run)
     finally:
-        del trainer
         core.empty_cache()
+    if stopped_by:
+        raise KeyboardInterrupt if stopped_by == signal.SIGINT else SystemExit(128 + stopped_by)
     metrics = charts.read_metrics(out)
-    charts.draw(metrics, out / "training.png")
-    display.say(f"saved {out / 'model'}; the curves are in {out / 'training.png'}")
+    if ranks.leads():
+        charts.draw(metrics, out / "training.png")
+        display.say(f"the model is in {out / 'model'}, and the curves in {out / 'training.png'}")
     last = {name: value for line in metrics for name, value in line.items()}
     return Run(out / "model", metrics, last.get("loss"), last.get("eval_loss"))
 
 
-def _summary(trainer: Any) -> str:
+def _train_on_rank(job: "_core.TrainJob", out: Path, cluster: "_core.Cluster") -> int:
+    """0, or the signal that stopped the run."""
+    from lambent.native import core
+
+    trainer = core.Trainer(job, cluster)
+    try:
+        if cluster.rank > 0:
+            trainer.run(lambda _: None)
+        elif trainer.complete:
+            display.say(f"the run in {out} is complete")
+        else:
+            display.say(_summary(job, trainer))
+            with display.training(trainer.steps) as show, charts.tensorboard(out) as record:
+
+                def observe(text: str) -> None:
+                    show(line := json.loads(text))
+                    record(line)
+
+                trainer.run(observe)
+            if not trainer.complete:
+                display.say(f"stopped after step {trainer.steps_done}; --resume continues")
+        return 0 if trainer.complete else int(core.stop_signal() or signal.SIGTERM)
+    finally:
+        del trainer  # a traceback would keep its memory, and its lock on the folder
+
+
+def _summary(job: "_core.TrainJob", trainer: "_core.Trainer") -> str:
+    options = json.loads(trainer.options())
+    start = "from scratch" if options["from_scratch"] else "pretrained"
     return (
-        "{millions:,.1f}M parameters, {start}, in {precision} on {device}; "
-        "{optimizer} at lr {lr:g}\n"
-        "{sequences:,} sequences of {context:,} tokens ({held_out:,} more held out), {batch} a step"
+        "{millions:,.1f}M parameters, {start}, in {precision} on {device}; {optimizer} at lr {lr:g}\n"
+        "{job.sequences:,} sequences of {context:,} tokens ({job.held_out:,} more held out), "
+        "{batch} a step; {job.layout}"
     ).format(
-        **(options := json.loads(trainer.options())),
+        **options,
+        job=job,
         millions=trainer.parameters / 1e6,
-        start="from scratch" if options["from_scratch"] else "pretrained",
-        sequences=trainer.sequences,
-        held_out=trainer.held_out,
+        start=f"resumed after step {trainer.steps_done}" if trainer.steps_done else start,
     )
 
 
@@ -75,13 +107,20 @@ def prepare(**given: Any) -> list[Path]:
 def evaluate(**given: Any) -> dict[str, float]:
     """Next-token loss, accuracy and the number of predicted tokens, on all of `data`."""
     options = resolve("eval", given)
-    inputs = JobFiles(options).for_core()
+    files = JobFiles(options)
+    inputs = files.for_core()
+    from lambent import ranks
     from lambent.native import core
 
-    with display.activity("evaluating") as show:
-        loss, accuracy, tokens = core.evaluate(
-            json.dumps(options), inputs, lambda done: show(f"{done:.0%}")
-        )
+    def on_rank(cluster: core.Cluster) -> tuple[float, float, int]:
+        if cluster.rank > 0:
+            return core.evaluate(json.dumps(options), inputs, cluster, lambda _: None)
+        with display.activity("evaluating") as show:
+            return core.evaluate(
+                json.dumps(options), inputs, cluster, lambda done: show(f"{done:.0%}")
+            )
+
+    loss, accuracy, tokens = ranks.run(on_rank, files.rank_count, options)[0]
     core.empty_cache()
     return {"loss": loss, "accuracy": accuracy, "tokens": tokens}
 

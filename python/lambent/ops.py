@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributed import ProcessGroup
 
 from lambent.native import core
 
@@ -17,7 +18,9 @@ def attention(
     v: Tensor,
     causal: bool = True,
     dropout: float = 0.0,
+    group: ProcessGroup | None = None,
     *,
+    mode: str = "auto",
     scale: float | None = None,
     window: int = 0,
     documents: Sequence[int] | Tensor = (),
@@ -29,9 +32,16 @@ def attention(
     k and v may have fewer heads, and another length: the last query then stands at the last key.
     `window` hides keys that many positions away or more. `documents` lists where packed documents
     start among the batch * length tokens. `return_lse` adds the log-sum-exp of the scores.
+
+    With a `group`, each rank passes the next stretch of every sequence, of any length, and gets
+    its stretch of the result. `documents` is then about whole sequences, and `mode` is "auto",
+    "ring" or "ulysses". All ranks must call it, and run its backward pass.
     """
     starts = documents.tolist() if isinstance(documents, Tensor) else list(documents)
-    out, lse = _ops.attention(q, k, v, causal, dropout, scale, window, starts, seed)
+    name = None if group is None else group.group_name
+    out, lse = _ops.attention(
+        q, k, v, causal, dropout, scale, window, starts, seed, name, mode, return_lse
+    )
     return (out, lse) if return_lse else out
 
 
@@ -84,6 +94,16 @@ def linear_cross_entropy(
 ) -> Any:
     """cross_entropy(x @ weight.T, labels), without ever holding all the logits."""
     return _ops.linear_cross_entropy(x, weight, labels, ignore_index)
+
+
+def grid_linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None, row: ProcessGroup, column: ProcessGroup
+) -> Any:
+    """x @ weight.T + bias, where `row` is the C ranks with these tokens and `column` the other R.
+
+    x is [..., in / C], weight [out / C, in / R], and bias [out / C]. See lambent.nn.Linear2d.
+    """
+    return _ops.grid_linear(x, weight, bias, row.group_name, column.group_name)
 
 
 def empty_cache() -> None:

@@ -1,5 +1,5 @@
 # The base needs no torch, so that the command line can read its options without loading it.
-file(GLOB base_sources CONFIGURE_DEPENDS base/*.cpp)
+file(GLOB_RECURSE base_sources CONFIGURE_DEPENDS base/*.cpp)
 add_library(lambent_base OBJECT ${base_sources})
 target_include_directories(lambent_base PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(lambent_base SYSTEM PUBLIC ${json_include})

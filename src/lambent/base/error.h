@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -10,6 +11,14 @@ namespace lambent {
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
+};
+
+/// Another rank has stopped or stalled. The cause lies with that rank.
+class PeerError : public Error {
+ public:
+  PeerError(int64_t peer, const std::string& message) : Error(message), peer(peer) {}
+
+  int64_t peer;  ///< or -1, where the backend does not say
 };
 
 template <class... Parts>

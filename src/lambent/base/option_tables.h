@@ -15,7 +15,16 @@ struct Option {
   bool required = false;
   double least = 0;
   double most = std::numeric_limits<int32_t>::max();
+  bool fixed = false;  ///< it shapes the result, so a resumed run must keep it
 };
+
+/// A visitor that marks each option as fixed.
+auto fixing(auto& visit) {
+  return [&visit](Option option, auto& member) {
+    option.fixed = true;
+    visit(option, member);
+  };
+}
 
 void model_fields(auto& o, auto&& visit) {
   visit({.name = "model",
@@ -34,32 +43,33 @@ void data_fields(auto& o, auto&& visit) {
 }
 
 void micro_batch_field(auto& o, auto&& visit) {
-  visit({.name = "micro_batch",
-         .help = "Sequences in memory at a time. By default, about 2,048 tokens' worth.",
-         .least = 1},
-        o.micro_batch);
+  visit(
+      {.name = "micro_batch",
+       .help = "Sequences that a rank works on at a time. By default, about 2,048 tokens on each.",
+       .least = 1},
+      o.micro_batch);
 }
 
 void seed_field(auto& o, auto&& visit) {
   visit({.name = "seed", .help = "Fixes every random choice.", .most = 0x1p63}, o.seed);
 }
 
-void compute_fields(auto& o, auto&& visit) {
+void context_fields(auto& o, auto&& visit) {
   visit({.name = "context",
          .help = "Tokens in a sequence. By default the rows' length in a 2-D .npy, or else the "
                  "model's limit, up to 1,024 in training and evaluation.",
          .least = 2},
         o.context);
   visit({"yarn", "Extend a rotary model to --context with YaRN."}, o.yarn);
+}
+
+void device_fields(auto& o, auto&& visit) {
   visit({"precision", "auto is bf16 where the device has bf16 arithmetic.", "auto|bf16|fp32"},
         o.precision);
   visit({"device", "auto is cuda where torch finds a card.", "auto|cpu|cuda"}, o.device);
 }
 
-void fields(TrainOptions& o, auto&& visit) {
-  model_fields(o, visit);
-  data_fields(o, visit);
-  visit({.name = "out", .help = "The folder that the run writes.", .required = true}, o.out);
+void recipe_fields(TrainOptions& o, auto&& visit) {
   visit({"from_scratch", "Start from random weights, even if the model has some."}, o.from_scratch);
   visit({"optimizer", "The update rule.", "lamb|lars|adamw|sgd"}, o.optimizer);
   visit({"lr", "The peak learning rate. The default suits the optimizer and the starting weights."},
@@ -77,19 +87,65 @@ void fields(TrainOptions& o, auto&& visit) {
          "The length of the run, in passes over the data. By default 1, and more on small data."},
         o.epochs);
   seed_field(o, visit);
-  visit({.name = "batch", .help = "Sequences in a step.", .least = 1}, o.batch);
-  micro_batch_field(o, visit);
-  visit({"eval_data", "Held-out data, in the same forms as --data."}, o.eval_data);
+  visit({.name = "batch", .help = "Sequences in a step, over all ranks.", .least = 1}, o.batch);
+  context_fields(o, visit);
   visit({.name = "eval_split",
          .help = "Without --eval-data, the share of sequences held out, up to 65,536 tokens.",
          .most = 0.5},
         o.eval_split);
+}
+
+void fields(LayoutOptions& o, auto&& visit) {
+  visit({.name = "ranks",
+         .help = "Processes to start on this machine. Those that --tensor and --sequence leave "
+                 "over share the batch. By default, as many as those two need.",
+         .least = 1},
+        o.ranks);
+  visit({"tensor", "Split each layer over a grid of ranks: C columns, or RxC."}, o.tensor);
+  visit({.name = "sequence",
+         .help = "Split each sequence over this many ranks.",
+         .least = 1,
+         .most = 65536},
+        o.sequence);
+  visit({"sequence_mode",
+         "How attention spans them: keys go round a ring, or ranks trade heads. auto uses both.",
+         "auto|ring|ulysses"},
+        o.sequence_mode);
+  visit({.name = "zero",
+         .help = "Over data and sequence ranks, 1 shards the optimizer state, 2 also the "
+                 "gradients, and 3 also the weights.",
+         .most = 3},
+        o.zero);
+  visit({.name = "timeout", .help = "Seconds that a rank waits for another.", .least = 1},
+        o.timeout);
+}
+
+void checkpoint_fields(TrainOptions& o, auto&& visit) {
+  visit({.name = "save_every",
+         .help = "Steps between checkpoints, besides those on the timer.",
+         .least = 1},
+        o.save_every);
+  visit({"save_minutes", "Minutes between checkpoints. 0 turns the timer off."}, o.save_minutes);
+  visit({.name = "keep", .help = "How many of the latest checkpoints stay.", .least = 2}, o.keep);
+  visit({"resume", "Continue the run in --out, under any layout, or start it if there is none."},
+        o.resume);
+}
+
+void fields(TrainOptions& o, auto&& visit) {
+  model_fields(o, visit);
+  data_fields(o, visit);
+  visit({.name = "out", .help = "The folder that the run writes.", .required = true}, o.out);
+  recipe_fields(o, fixing(visit));
+  micro_batch_field(o, visit);
+  visit({"eval_data", "Held-out data, in the same forms as --data."}, o.eval_data);
   visit({.name = "eval_every",
          .help = "Steps between evaluations. By default, up to ten in a run.",
          .least = 1},
         o.eval_every);
-  compute_fields(o, visit);
+  device_fields(o, visit);
   visit({"recompute", "Recompute each block in the backward pass, to save memory."}, o.recompute);
+  fields(o.layout, visit);
+  checkpoint_fields(o, visit);
 }
 
 void fields(PrepareOptions& o, auto&& visit) {
@@ -101,7 +157,9 @@ void fields(EvalOptions& o, auto&& visit) {
   model_fields(o, visit);
   data_fields(o, visit);
   micro_batch_field(o, visit);
-  compute_fields(o, visit);
+  context_fields(o, visit);
+  device_fields(o, visit);
+  fields(o.layout, visit);
 }
 
 void fields(SampleOptions& o, auto&& visit) {
@@ -115,7 +173,8 @@ void fields(SampleOptions& o, auto&& visit) {
          .most = 1},
         o.top_p);
   seed_field(o, visit);
-  compute_fields(o, visit);
+  context_fields(o, visit);
+  device_fields(o, visit);
 }
 
 }  // namespace lambent

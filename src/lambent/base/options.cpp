@@ -18,12 +18,6 @@ struct Unwrapped<std::optional<T>> {
   using Type = T;
 };
 
-std::string flag(std::string_view name) {
-  std::string text = concat("--", name);
-  std::ranges::replace(text, '_', '-');
-  return text;
-}
-
 std::vector<std::string> choices_of(const Option& option) {
   std::vector<std::string> choices;
   for (const auto part : std::views::split(option.choices, '|')) {
@@ -74,6 +68,21 @@ void check_together(const auto& /*options*/) {}
 
 }  // namespace
 
+std::string flag(std::string_view name) {
+  std::string text = concat("--", name);
+  std::ranges::replace(text, '_', '-');
+  return text;
+}
+
+std::string fixed_options_json(const TrainOptions& options) {
+  TrainOptions copy = options;
+  OrderedJson all;
+  fields(copy, [&](const Option& option, const auto& value) {
+    if (option.fixed) all[std::string(option.name)] = json_of(value);
+  });
+  return all.dump();
+}
+
 template <class Options>
 void check_options(const Options& options) {
   Options copy = options;
@@ -94,6 +103,7 @@ Options parse_options(std::string_view json) {
     if (std::is_same_v<T, std::vector<std::string>> && value.is_string()) {
       value = Json::array({value});
     }
+    if (name == "tensor" && value.is_number_integer()) value = value.dump();
     if (!holds<T>(value))
       fail(flag(name), " must be ", type_name<T>(), ", not ", excerpt(value), ".");
     member = value.get<T>();
@@ -134,6 +144,7 @@ std::string describe_options() {
   template Options parse_options(std::string_view);  \
   template std::string options_json(const Options&); \
   template std::string describe_options<Options>();
+LAMBENT_INSTANTIATE(LayoutOptions)
 LAMBENT_INSTANTIATE(TrainOptions)
 LAMBENT_INSTANTIATE(PrepareOptions)
 LAMBENT_INSTANTIATE(EvalOptions)

@@ -12,6 +12,15 @@
 
 namespace lambent {
 
+struct LayoutOptions {
+  std::optional<int64_t> ranks;
+  std::string tensor = "1";
+  int64_t sequence = 1;
+  std::string sequence_mode = "auto";
+  int64_t zero = 1;
+  double timeout = 1800;
+};
+
 struct TrainOptions {
   std::string model;
   std::vector<std::string> data;
@@ -38,6 +47,11 @@ struct TrainOptions {
   std::string precision = "auto";
   std::string device = "auto";
   bool recompute = false;
+  LayoutOptions layout;
+  std::optional<int64_t> save_every;
+  double save_minutes = 10;
+  int64_t keep = 3;
+  bool resume = false;
 };
 
 struct PrepareOptions {
@@ -55,6 +69,7 @@ struct EvalOptions {
   bool yarn = false;
   std::string precision = "auto";
   std::string device = "auto";
+  LayoutOptions layout;
 };
 
 struct SampleOptions {
@@ -82,6 +97,12 @@ Options parse_options(std::string_view json);
 /// A JSON object with every member.
 template <class Options>
 std::string options_json(const Options& options);
+
+/// A JSON object with the members that a resumed run must keep.
+std::string fixed_options_json(const TrainOptions& options);
+
+/// "--micro-batch" for "micro_batch".
+std::string flag(std::string_view name);
 
 /// A JSON list with each option's name, type, default, choices and help.
 template <class Options>

@@ -128,6 +128,11 @@ void trim() {
   pool.large.trim();
 }
 
+int64_t used_bytes() {
+  const std::scoped_lock lock(instance().mutex);
+  return instance().used;
+}
+
 int64_t peak_bytes() {
   const std::scoped_lock lock(instance().mutex);
   return instance().peak;

@@ -16,6 +16,7 @@ void release(void* block);
 /// Returns unused memory to the system.
 void trim();
 
+int64_t used_bytes();
 /// The most bytes in use at one time since the last reset_peak().
 int64_t peak_bytes();
 void reset_peak();

@@ -1,6 +1,6 @@
 #pragma once
 
-// What Lambent asks of the operating system. A port replaces system.cpp.
+// What Lambent asks of the operating system. A port replaces the folder linux/.
 
 #include <cstddef>
 #include <cstdint>
@@ -58,8 +58,28 @@ class OutputFile {
 /// Writes a whole file and syncs it.
 void write_file(const Path& path, std::string_view bytes);
 
-/// Renames a finished file or folder into place, so that it survives a power cut whole or not at
-/// all.
-void publish(const Path& finished, const Path& destination);
+/// The same, so that the old file or the new survives a kill or a power cut, whole.
+void replace_file(const Path& path, std::string_view bytes);
+
+/// A folder that is filled under a hidden name, and appears whole or not at all. A parent folder
+/// has one at a time, so that the next one clears away what a killed writer left.
+class PartialFolder {
+ public:
+  static Path path_for(const Path& destination) { return destination.parent_path() / ".partial"; }
+  /// Deletes a folder so that it is never seen half gone.
+  static void discard(const Path& folder);
+
+  explicit PartialFolder(Path destination);
+  PartialFolder(const PartialFolder&) = delete;
+  PartialFolder& operator=(const PartialFolder&) = delete;
+  ~PartialFolder();
+
+  Path path() const { return path_for(destination_); }
+  /// Its files must already be on the disk.
+  void publish() const;
+
+ private:
+  Path destination_;
+};
 
 }  // namespace lambent

@@ -5,13 +5,14 @@
 
 namespace lambent {
 
-/// Makes each micro-batch when it is needed, so that a step's size costs no memory.
+/// This rank's part of some sequences. Each micro-batch is made when it is needed, so a step's size
+/// costs no memory. The count is the same on all ranks; a batch may be empty.
 struct MicroBatches {
   int64_t count = 0;
   std::function<nn::Batch(int64_t)> make;
 };
 
-/// Means over the labelled tokens.
+/// Means over the labelled tokens of all ranks.
 struct Score {
   double loss = 0;
   double accuracy = 0;
@@ -19,7 +20,7 @@ struct Score {
   int64_t tokens = 0;
 };
 
-Score evaluate(const models::Decoder& model, const MicroBatches& batches);
+Score evaluate(Store& store, const models::Decoder& model, const MicroBatches& batches);
 
 struct EngineOptions {
   optim::Rule rule;  ///< biases and norm weights get neither its decay nor its ratio
@@ -34,22 +35,35 @@ struct StepResult {
 };
 
 /// Training steps on one model: forward and backward on each micro-batch, then the update. Losses
-/// are summed, and divided once by the step's count of labels.
+/// are summed, and divided once by the step's count of labels. All ranks get the same result.
 class Engine {
  public:
   Engine(Store& store, const models::Decoder& model, const EngineOptions& options);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
 
   StepResult step(const MicroBatches& batches, double lr);
 
-  /// The last step's gradient for a logical tensor, before clipping, in its checkpoint shape.
-  Tensor gradient(size_t tensor) const;
+  /// For each of the store's holdings, the last step's gradient before clipping.
+  Tensors gradients() const;
+
+  /// The optimizer's tensors by name, each with one for every holding. They may be written to.
+  std::map<std::string, Tensors> optimizer_state();
+  /// The steps that were not skipped.
+  int64_t updates() const;
+  void set_updates(int64_t count);
 
  private:
+  void sum_over_shards(const Tensor& sums) const;
+
   Store& store_;
   const models::Decoder& model_;
   EngineOptions options_;
   optim::Rule matrix_rule_, vector_rule_;
-  std::vector<optim::Slot> slots_;  // one for each of the store's holdings
+  /// One for each holding, and then an empty one for each tensor that has none here.
+  std::vector<optim::Slot> slots_;
+  std::vector<int64_t> owners_;  // each slot's logical tensor
+  Tensor owner_index_, counted_;
   Tensor label_share_;
 };
 

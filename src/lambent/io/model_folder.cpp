@@ -3,6 +3,7 @@
 #include <iomanip>
 #include <set>
 
+#include "lambent/base/checksum.h"
 #include "lambent/base/json.h"
 
 namespace lambent::io {
@@ -53,6 +54,16 @@ NamedTensors read_weights(const Path& folder) {
     tensors[name] = shards[file][name];
   }
   return tensors;
+}
+
+uint64_t weights_fingerprint(const Path& folder) {
+  uint64_t sum = 0;
+  for (const auto& [name, x] : read_weights(folder)) {
+    sum = checksum(
+        {static_cast<const std::byte*>(x.const_data_ptr()), std::min<size_t>(x.nbytes(), 65536)},
+        sum);
+  }
+  return sum;
 }
 
 void write_weights(const Path& folder, const std::vector<SafetensorsWriter::Entry>& entries,

@@ -14,6 +14,9 @@ bool has_weights(const Path& folder);
 
 NamedTensors read_weights(const Path& folder);
 
+/// A checksum of the start of each tensor.
+uint64_t weights_fingerprint(const Path& folder);
+
 constexpr int64_t kShardBytes = 5'000'000'000;
 
 /// Asks `values` for each entry in turn.

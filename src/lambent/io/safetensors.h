@@ -4,7 +4,7 @@
 #include <string>
 
 #include "lambent/base/system.h"
-#include "lambent/ops/tensor.h"
+#include "lambent/tensor/tensor.h"
 
 namespace lambent::io {
 

@@ -3,20 +3,39 @@
 #include <algorithm>
 #include <ranges>
 
+#include "lambent/base/checksum.h"
 #include "lambent/base/error.h"
 
 namespace lambent::io {
 namespace {
 
-/// Ids are checked as they are used. This many are also checked at once, to fail before a run does.
-constexpr int64_t kCheckedUpFront = int64_t{1} << 28;
-constexpr int64_t kCheckedAtATime = 16384;
+/// Ids are checked as they are used. This many are also read at once, to fail before a run does and
+/// for the fingerprint; past them, only some blocks of each file are.
+constexpr int64_t kReadUpFront = int64_t{1} << 28;
+constexpr int64_t kBlock = 16384;
+constexpr int64_t kSampledBlocks = 64;
+
+std::vector<int64_t> read_values(const IntegerArray& array, Range range) {
+  std::vector<int64_t> values(range.size());
+  array.read(range.begin, range.size(), values.data());
+  return values;
+}
 
 }  // namespace
 
 TokenFiles::TokenFiles(const std::vector<Path>& paths, int64_t vocabulary, int64_t context)
     : vocabulary_(vocabulary) {
-  int64_t unchecked = kCheckedUpFront;
+  int64_t budget = kReadUpFront;
+  const auto survey = [&](const IntegerArray& array, const auto& read) {
+    fingerprint_ = checksum(std::as_bytes(std::span(array.shape())), fingerprint_);
+    for (int64_t first = 0; first < array.size();
+         first += budget > 0 ? kBlock : std::max(kBlock, array.size() / kSampledBlocks)) {
+      const std::vector<int64_t> values =
+          read(array, {first, std::min(array.size(), first + kBlock)});
+      fingerprint_ = checksum(std::as_bytes(std::span(values)), fingerprint_);
+      budget -= std::ssize(values);
+    }
+  };
   for (const Path& path : paths) {
     File file{IntegerArray(path), std::nullopt, context};
     const int64_t size = file.ids.size();
@@ -29,10 +48,9 @@ TokenFiles::TokenFiles(const std::vector<Path>& paths, int64_t vocabulary, int64
     }
     require(size >= 2 && file.length >= 2, path.string(),
             " has no sequence of two tokens, so there is nothing to predict.");
-    for (int64_t first = 0; first < size && unchecked > 0; first += kCheckedAtATime) {
-      unchecked -=
-          std::ssize(read_checked(file.ids, {first, std::min(size, first + kCheckedAtATime)}));
-    }
+    survey(file.ids,
+           [&](const IntegerArray& ids, Range range) { return read_checked(ids, range); });
+    if (file.document_ends) survey(*file.document_ends, read_values);
     ends_.push_back(this->size() + ceil_div(size - 1, file.length));  // one token alone is left out
     files_.push_back(std::move(file));
   }
@@ -47,15 +65,8 @@ std::optional<int64_t> TokenFiles::longest_row(const std::vector<Path>& paths) {
   return longest;
 }
 
-int64_t TokenFiles::tokens() const {
-  int64_t total = 0;
-  for (const File& file : files_) total += file.ids.size();
-  return total;
-}
-
 std::vector<int64_t> TokenFiles::read_checked(const IntegerArray& ids, Range range) const {
-  std::vector<int64_t> tokens(range.size());
-  ids.read(range.begin, range.size(), tokens.data());
+  std::vector<int64_t> tokens = read_values(ids, range);
   const auto bad =
       std::ranges::find_if(tokens, [&](int64_t id) { return id < 0 || id >= vocabulary_; });
   if (bad != tokens.end()) {

@@ -23,7 +23,8 @@ class TokenFiles {
   static std::optional<int64_t> longest_row(const std::vector<Path>& paths);
 
   int64_t size() const { return ends_.empty() ? 0 : ends_.back(); }
-  int64_t tokens() const;
+  /// A checksum of the sizes, the first 268 million ids and a sample of the rest.
+  uint64_t fingerprint() const { return fingerprint_; }
   Sequence operator[](int64_t index) const;
 
  private:
@@ -38,6 +39,7 @@ class TokenFiles {
   std::vector<File> files_;
   std::vector<int64_t> ends_;  // of each file, in sequences
   int64_t vocabulary_;
+  uint64_t fingerprint_ = 0;
 };
 
 }  // namespace lambent::io

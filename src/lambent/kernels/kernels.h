@@ -3,6 +3,7 @@
 // The kernels' contracts: raw pointers and sizes, with no tensors and no checks. Each kernel
 // threads itself, and its result does not depend on which thread ran what.
 
+#include <cstddef>
 #include <cstdint>
 
 namespace lambent::kernels {
@@ -48,11 +49,13 @@ struct Heads {
   int64_t batch_stride = 0, head_stride = 0, token_stride = 0;
 };
 
-/// One document's queries and keys. The last query stands at the last key's position.
+/// Some consecutive queries and keys of one document.
 struct Document {
   int64_t batch;
   int64_t first_query, queries;
   int64_t first_key, keys;
+  int64_t position = 0;      ///< of the first query, counted from the first of these keys
+  int64_t key_position = 0;  ///< of the first key, in the document
 };
 
 /// One key head of a document, and every `parts`-th block of the queries that share it.
@@ -72,8 +75,11 @@ struct Attention {
   bool causal;
   int64_t window;  ///< a query sees keys less than this far away
   Dropout dropout;
+  int64_t first_head;  ///< for dropout
   Heads q, k, v, out;
   float* log_sum_exp;  ///< [batch, heads, length]
+  /// The results, or the gradients, already hold those for other keys, in fp32.
+  bool accumulate;
 };
 
 struct AttentionGradients {
@@ -81,6 +87,10 @@ struct AttentionGradients {
   const float* log_sum_exp;  ///< given, or null
   Heads q, k, v;
 };
+
+/// For a row that is split over ranks, a kernel stops where it needs sums over the whole row, and
+/// is called again once the ranks have combined them.
+enum class Phase : uint8_t { whole, measure, apply };
 
 /// sum = residual + dropout(x); out = normalised(sum) * weight + bias. All rows are contiguous.
 struct Norm {
@@ -92,13 +102,17 @@ struct Norm {
   const float *weight, *bias;  ///< optional
   Array sum;                   ///< absent when it would equal x
   Array out;
-  float* statistics;  ///< [rows, 2]: mean and 1 / deviation
+  /// [rows, 2]: mean and 1 / deviation. After `measure`: mean and variance.
+  float* statistics;
+  int64_t first_column = 0;  ///< for dropout
+  Phase phase = Phase::whole;
 };
 
 struct NormGradients {
   Array out, sum;  ///< given; sum is optional
   Array x, residual;
   float *weight, *bias;
+  float* means;  ///< [rows, 2], between phases: of the gradient, and of it times the normalised row
 };
 
 enum class Activation : uint8_t { gelu, gelu_tanh, relu, silu };
@@ -128,16 +142,23 @@ struct Rotate {
   bool inverse;
 };
 
-/// The loss of each row of logits, which it overwrites.
+struct SoftmaxRow {
+  double top;      ///< the largest logit
+  double log_sum;  ///< `apply` reads that of the whole row here
+  double target;   ///< the label's logit, or minus infinity for a label outside these classes
+  double hit;      ///< 1 if the label has the first largest logit
+};
+
+/// The softmax of each row of logits, which it overwrites. The loss is log_sum - target.
 struct CrossEntropy {
   int64_t rows, classes;
   float* logits;
   int64_t stride;
   const int64_t* labels;
-  float* losses;
-  bool* hits;       ///< whether the label has the first largest logit
+  SoftmaxRow* results;
   Matrix gradient;  ///< of scale * loss; optional; its rows may start where those of logits do
   float scale;
+  Phase phase;
 };
 
 /// out[columns] = the sum of the rows of x.
@@ -145,6 +166,14 @@ struct SumRows {
   int64_t rows, columns;
   Matrix x;
   float* out;
+};
+
+/// out[length] = the sum of `count` arrays of its type, in their order and in fp32, over `divisor`.
+struct SumArrays {
+  const std::byte* const* parts;
+  int64_t count, length;
+  float divisor;
+  Array out;  ///< may be one of the parts
 };
 
 /// A stretch of one tensor and its optimizer state.
@@ -190,6 +219,7 @@ struct Table {
   void (*sum_rows)(const SumRows&);
 
   // These run on the calling thread: the optimizer spreads many tensors over the threads itself.
+  void (*sum_arrays)(const SumArrays&);
   double (*square_sum)(Array, int64_t count);
   /// Advances the moments and applies w -= rate u.
   void (*adam_step)(const Weights&, const Adam&, float rate);

@@ -82,8 +82,7 @@ nn::Stream DecoderBlock::operator()(nn::Stream x, const nn::Context& context) co
 Decoder::Decoder(Store& store, DecoderConfig config)
     : config_(std::move(config)),
       tokens_(store, {config_.names.body + config_.names.tokens, config_.vocabulary,
-                      config_.embedding_width, config_.deviation, config_.padding}),
-      head_(tokens_.weight()) {
+                      config_.embedding_width, config_.deviation, config_.padding}) {
   const DecoderConfig& c = config_;
   const auto name = [&](const std::string& part) { return c.names.body + part; };
   const bool projects = c.embedding_width != c.width;
@@ -104,12 +103,11 @@ Decoder::Decoder(Store& store, DecoderConfig config)
     project_out_.emplace(
         store, linear(c, {{name(c.names.project_out), c.embedding_width}}, c.width, false));
   }
-  if (!c.tied) {
-    head_ = nn::Head(store.declare({.name = kHeadWeight,
-                                    .rows = c.vocabulary,
-                                    .columns = c.embedding_width,
-                                    .deviation = static_cast<float>(c.deviation)}));
-  }
+  const LogicalTensor head{.name = kHeadWeight,
+                           .rows = c.vocabulary,
+                           .columns = c.embedding_width,
+                           .deviation = static_cast<float>(c.deviation)};
+  head_ = nn::Head(c.tied ? tokens_.weight().tied() : store.declare(head), c.vocabulary);
 }
 
 nn::Stream Decoder::embed(const nn::Batch& batch) const {

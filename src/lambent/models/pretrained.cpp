@@ -3,6 +3,7 @@
 #include "lambent/base/error.h"
 #include "lambent/base/presets.h"
 #include "lambent/io/model_folder.h"
+#include "lambent/state/assembler.h"
 
 namespace lambent::models {
 namespace {
@@ -74,9 +75,19 @@ void save_pretrained(const Store& store, const DecoderConfig& config, const Path
   for (const LogicalTensor& tensor : store.tensors()) {
     entries.push_back({tensor.name, tensor.checkpoint_shape()});
   }
-  io::write_weights(folder, entries,
-                    [&](size_t tensor) { return store.assemble(tensor, &Store::Holding::weight); });
-  write_file(folder / "config.json", config.json);
+  const Assembler assembler(store);
+  const Tensors weights = assembler.field(&Store::Holding::weight);
+  std::vector<int64_t> wanted(store.mesh().world.size(), Assembler::kNone);
+  const auto gather = [&](size_t tensor) {
+    wanted[0] = static_cast<int64_t>(tensor);
+    return assembler.gather(wanted, weights);
+  };
+  if (store.mesh().world.rank() == 0) {
+    io::write_weights(folder, entries, gather);
+    write_file(folder / "config.json", config.json);
+  } else {
+    for (size_t tensor = 0; tensor < entries.size(); ++tensor) gather(tensor);
+  }
 }
 
 }  // namespace lambent::models

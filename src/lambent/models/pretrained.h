@@ -17,7 +17,8 @@ void initialise(Store& store, Key key);
 /// folder may have no others.
 void load_pretrained(Store& store, const DecoderConfig& config, const Path& folder);
 
-/// Writes config.json and fp32 weights into a folder that exists.
+/// Writes config.json and fp32 weights into a folder that exists. All ranks call it, and the first
+/// writes, one tensor at a time.
 void save_pretrained(const Store& store, const DecoderConfig& config, const Path& folder);
 
 }  // namespace lambent::models

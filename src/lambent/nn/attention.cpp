@@ -1,28 +1,50 @@
 #include "lambent/nn/attention.h"
 
-#include "lambent/ops/attention.h"
 #include "lambent/ops/rotary.h"
 #include "lambent/ops/split.h"
+#include "lambent/parallel/attention.h"
+#include "lambent/parallel/grid.h"
 
 namespace lambent::nn {
 
 Attention::Attention(Store& store, AttentionOptions options)
-    : options_(std::move(options)), input_(store, options_.input), output_(store, options_.output) {
+    : options_(std::move(options)),
+      mesh_(&store.mesh()),
+      input_(store, options_.input),
+      output_(store, options_.output, Linear::kContracts) {
   if (options_.query_norm.empty()) return;
   query_norm_.emplace(store, options_.query_norm, options_.head_width, options_.norm);
   key_norm_.emplace(store, options_.key_norm, options_.head_width, options_.norm);
 }
 
+Tensors Attention::project(const Tensor& x, bool copy) const {
+  const Group& row = mesh_->columns;
+  const auto& outputs = options_.input.outputs;
+  const int64_t width = options_.head_width;
+  std::vector<int64_t> widths;
+  for (const auto& output : outputs) widths.push_back(row.part_of(output.width).size());
+  Tensors parts = ops::split_columns(input_(x), widths, copy);
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const int64_t heads = outputs[i].width / width;
+    if (heads % row.size() == 0) {
+      parts[i] = parts[i].unflatten(1, {heads / row.size(), width});
+      continue;
+    }
+    // Columns share a key head. Each has computed some of its features, so no weight is held twice.
+    const Tensor all =
+        parallel::gather_features(parts[i], outputs[i].width, row).unflatten(1, {heads, width});
+    parts[i] = parallel::key_heads_for(all, outputs[0].width / width, row.size(),
+                                       {row.rank(), row.rank() + 1});
+  }
+  return parts;
+}
+
 Tensor Attention::operator()(const Tensor& x, const Context& context) const {
   const bool rotates = context.angles.cos.defined();
-  std::vector<int64_t> widths;
-  for (const auto& output : options_.input.outputs) widths.push_back(output.width);
   // Rotated queries and keys are new tensors; a view of the values would keep the old ones alive.
-  const Tensors parts = ops::split_columns(input_(x), widths, /*copy=*/rotates);
-
+  const Tensors parts = project(x, /*copy=*/rotates);
   const auto heads = [&](const Tensor& part, const std::optional<Norm>& norm, bool rotate) {
-    const Tensor split = part.unflatten(1, {-1, options_.head_width}).unsqueeze(0);
-    const Tensor y = (norm ? (*norm)(split) : split).transpose(1, 2);
+    const Tensor y = (norm ? norm->each_head(part) : part).unsqueeze(0).transpose(1, 2);
     return rotate ? ops::rotary(y, context.angles.cos, context.angles.sin) : y;
   };
   const Tensor q = heads(parts[0], query_norm_, rotates);
@@ -30,14 +52,15 @@ Tensor Attention::operator()(const Tensor& x, const Context& context) const {
   Tensor v = heads(parts[2], std::nullopt, false);
   if (context.cache != nullptr) std::tie(k, v) = context.cache->extend(this, k, v);
 
-  const Tensor out =
-      ops::attention(q, k, v,
-                     {.causal = options_.causal,
-                      .window = options_.window,
-                      .scale = options_.scale,
-                      .documents = context.batch.documents,
-                      .dropout = context.batch.dropout(options_.dropout, options_.site)})
-          .out;
+  const Batch& batch = context.batch;
+  const ops::AttentionOptions rules{
+      .causal = options_.causal,
+      .window = options_.window,
+      .scale = options_.scale,
+      .documents = batch.documents,
+      .dropout = {batch.all_keys.defined() ? options_.dropout : 0, batch.all_keys, options_.site},
+      .first_head = mesh_->columns.rank() * q.size(1)};
+  const Tensor out = ops::attention(q, k, v, rules, batch.split, {mesh_->layout.sequence_mode}).out;
   return output_(out.transpose(1, 2).flatten(2).squeeze(0));
 }
 

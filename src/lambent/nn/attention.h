@@ -28,7 +28,11 @@ class Attention {
   Tensor operator()(const Tensor& x, const Context& context) const;
 
  private:
+  /// This column's queries, keys and values, each [tokens, heads, head width].
+  Tensors project(const Tensor& x, bool copy) const;
+
   AttentionOptions options_;
+  const Mesh* mesh_;
   Linear input_, output_;
   std::optional<Norm> query_norm_, key_norm_;
 };

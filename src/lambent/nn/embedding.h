@@ -23,7 +23,8 @@ class Embedding {
 
  private:
   Parameter weight_;
-  std::optional<int64_t> padding_;
+  Range rows_;                      // that this column holds
+  std::optional<int64_t> padding_;  // among those
 };
 
 }  // namespace lambent::nn

@@ -8,8 +8,9 @@ namespace lambent::nn {
 /// The map from features to classes, fused with the loss.
 class Head {
  public:
+  Head() = default;
   /// The weight is [classes, width], and may be an embedding's.
-  explicit Head(Parameter weight) : weight_(weight) {}
+  Head(Parameter weight, int64_t classes) : weight_(weight), classes_(classes) {}
 
   struct Score {
     Tensor totals;    ///< fp64: the summed loss, the correct predictions, the labels, the tokens
@@ -26,6 +27,7 @@ class Head {
 
  private:
   Parameter weight_;
+  int64_t classes_ = 0;
 };
 
 }  // namespace lambent::nn

@@ -20,7 +20,11 @@ struct LinearOptions {
 /// y[tokens, outputs] = x[tokens, inputs] w' + bias, in the store's compute type.
 class Linear {
  public:
-  Linear(Store& store, const LinearOptions& options);
+  /// On a grid, x and y are both split by features. What travels is the input of a layer that
+  /// expands, and the output of one that contracts.
+  enum Form : uint8_t { kExpands, kContracts };
+
+  Linear(Store& store, const LinearOptions& options, Form form = kExpands);
 
   Tensor operator()(const Tensor& x) const { return apply(x, bias_); }
 
@@ -31,6 +35,7 @@ class Linear {
  private:
   Tensor apply(const Tensor& x, Parameter bias) const;
 
+  Form form_;
   Parameter weight_, bias_;
 };
 

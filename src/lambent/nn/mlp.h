@@ -15,7 +15,7 @@ class Mlp {
  public:
   Mlp(Store& store, const MlpOptions& options)
       : input_(store, options.input),
-        output_(store, options.output),
+        output_(store, options.output, Linear::kContracts),
         activation_(options.activation),
         gated_(options.input.outputs.size() == 2) {}
 

@@ -19,14 +19,16 @@ class Norm {
   Tensor operator()(Stream& x) const;
   /// Replaces the stream by its normalised value, as post-norm models do.
   void replace(Stream& x) const;
-  /// Normalises the last dim.
-  Tensor operator()(const Tensor& x) const;
+  /// For x[..., width], whose last dim is whole on every rank.
+  Tensor each_head(const Tensor& x) const;
 
  private:
   Tensor apply(Stream& x, at::ScalarType dtype) const;
 
   NormOptions options_;
   at::ScalarType dtype_;
+  const Group* row_;
+  int64_t width_;
   Parameter weight_, bias_;
 };
 

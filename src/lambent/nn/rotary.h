@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lambent/ops/tensor.h"
+#include "lambent/tensor/tensor.h"
 
 namespace lambent::nn {
 

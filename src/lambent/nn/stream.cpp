@@ -1,7 +1,7 @@
 #include "lambent/nn/stream.h"
 
-#include "lambent/ops/autograd.h"
 #include "lambent/ops/norm.h"
+#include "lambent/tensor/autograd.h"
 
 namespace lambent::nn {
 

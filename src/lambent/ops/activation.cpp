@@ -7,8 +7,8 @@
 #include <array>
 
 #include "lambent/base/error.h"
-#include "lambent/ops/autograd.h"
-#include "lambent/ops/kernel_arguments.h"
+#include "lambent/tensor/autograd.h"
+#include "lambent/tensor/kernel_arguments.h"
 
 namespace lambent::ops {
 namespace {

@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "lambent/kernels/kernels.h"
-#include "lambent/ops/tensor.h"
+#include "lambent/tensor/tensor.h"
 
 namespace lambent::ops {
 

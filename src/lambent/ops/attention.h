@@ -16,6 +16,7 @@ struct AttentionOptions {
   /// Each row starts one too. No token attends outside its document.
   std::vector<int64_t> documents;
   Dropout dropout;
+  int64_t first_head = 0;  ///< for dropout, where these heads are some of a layer's
 };
 
 struct AttentionResult {

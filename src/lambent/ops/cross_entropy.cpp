@@ -2,12 +2,16 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/core/grad_mode.h>
+#include <ATen/ops/stack.h>
+
+#include <cmath>
 
 #include "lambent/base/arithmetic.h"
 #include "lambent/base/error.h"
-#include "lambent/ops/autograd.h"
-#include "lambent/ops/kernel_arguments.h"
+#include "lambent/mesh/collectives.h"
 #include "lambent/ops/matmul.h"
+#include "lambent/tensor/autograd.h"
+#include "lambent/tensor/kernel_arguments.h"
 
 namespace lambent::ops {
 namespace {
@@ -15,46 +19,74 @@ namespace {
 /// Each chunk reads the weight twice and rewrites its gradient; this many tokens pay for that.
 constexpr int64_t kChunkTokens = 512;
 
-/// Fills `results` from the logits, which it uses up. Returns their gradient in `dtype`, if a
-/// scale is given.
-Tensor softmax_losses(const Tensor& logits, const Tensor& labels, const TokenLosses& results,
-                      std::optional<double> scale, at::ScalarType dtype) {
+enum Field : uint8_t { kTop, kLogSum, kTarget, kHit };  // of kernels::SoftmaxRow
+
+/// Makes each row of `results` that of all classes, but for its top.
+void combine_rows(const Tensor& results, const Group& group) {
+  if (group.alone()) return;
+  const Tensors parts = all_gather(results.unsqueeze(0), group).unbind(2);
+  results.select(1, kLogSum).copy_(parts[kLogSum].logsumexp(0));
+  results.select(1, kTarget).copy_(parts[kTarget].amax(0));
+  results.select(1, kHit).copy_(parts[kHit].gather(0, parts[kTop].argmax(0, /*keepdim=*/true))[0]);
+}
+
+Tensor plain_softmax(const Tensor& logits, const Tensor& labels, const Tensor& results,
+                     std::optional<double> scale, const Group& group) {
+  const Tensor column = labels.clamp(0, logits.size(1) - 1).unsqueeze(1);
+  const Tensor here = column.squeeze(1) == labels;
+  const auto [top, best] = logits.max(1);
+  results.select(1, kTop).copy_(top);
+  results.select(1, kTarget)
+      .copy_(logits.gather(1, column).squeeze(1).masked_fill(~here, -INFINITY));
+  results.select(1, kHit).copy_(best == labels);
+  const Tensor weights = logits.sub_(top.unsqueeze(1)).exp_();
+  results.select(1, kLogSum).copy_(weights.sum(1).to(at::kDouble).log() + top);
+  combine_rows(results, group);
+  if (!scale) return {};
+  weights.mul_((top - results.select(1, kLogSum)).exp().to(weights.scalar_type()).unsqueeze(1));
+  return weights.scatter_add_(1, column, -here.to(weights.scalar_type()).unsqueeze(1)).mul_(*scale);
+}
+
+/// Fills results[rows, 4] from the logits, which it uses up. Returns their gradient in `dtype`, if
+/// a scale is given.
+Tensor softmax_rows(const Tensor& logits, const Tensor& labels, const Tensor& results,
+                    std::optional<double> scale, at::ScalarType dtype, const Group& group) {
   const kernels::Table* table = kernels_for({logits});
   if (table == nullptr || (dtype != at::kFloat && dtype != at::kBFloat16)) {
-    const Tensor column = labels.unsqueeze(1);
-    const Tensor log_weights = logits.log_softmax(1);
-    results.losses.copy_(-log_weights.gather(1, column).squeeze(1));
-    results.hits.copy_(logits.argmax(1) == labels);
-    if (!scale) return {};
-    const Tensor minus_one = logits.new_full({labels.size(0), 1}, -1);
-    return log_weights.exp_().scatter_add_(1, column, minus_one).mul_(*scale).to(dtype);
+    const Tensor gradient = plain_softmax(logits, labels, results, scale, group);
+    return scale ? gradient.to(dtype) : gradient;
   }
   Tensor gradient = scale ? logits.view(dtype).narrow(1, 0, logits.size(1)) : Tensor();
-  table->cross_entropy({.rows = logits.size(0),
-                        .classes = logits.size(1),
-                        .logits = floats(logits),
-                        .stride = logits.stride(0),
-                        .labels = labels.const_data_ptr<int64_t>(),
-                        .losses = floats(results.losses),
-                        .hits = results.hits.data_ptr<bool>(),
-                        .gradient = {array(gradient), scale ? gradient.stride(0) : 0},
-                        .scale = static_cast<float>(scale.value_or(1))});
+  kernels::CrossEntropy args{
+      .rows = logits.size(0),
+      .classes = logits.size(1),
+      .logits = floats(logits),
+      .stride = logits.stride(0),
+      .labels = labels.const_data_ptr<int64_t>(),
+      .results = static_cast<kernels::SoftmaxRow*>(results.data_ptr()),
+      .gradient = {array(gradient), scale ? gradient.stride(0) : 0},
+      .scale = static_cast<float>(scale.value_or(1)),
+      .phase = group.alone() ? kernels::Phase::whole : kernels::Phase::measure};
+  table->cross_entropy(args);
+  combine_rows(results, group);
+  args.phase = kernels::Phase::apply;
+  if (!group.alone()) table->cross_entropy(args);
   return gradient;
 }
 
 }  // namespace
 
 TokenLosses head_losses(const Tensor& x, const Tensor& weight, const Tensor& labels,
-                        const HeadGradients& gradients) {
+                        const HeadGradients& gradients, const ClassSplit& split) {
   const at::NoGradGuard no_grad;
   const int64_t tokens = x.size(0);
   const int64_t classes = weight.size(0);
   const auto wide = x.options().dtype(sum_type(x));
-  TokenLosses results{pooled_empty({tokens}, wide), pooled_empty({tokens}, wide.dtype(at::kBool))};
+  const Tensor results = pooled_empty({tokens, 4}, wide.dtype(at::kDouble));
   const bool differentiate = gradients.x.defined() || gradients.weight.defined();
   if (tokens == 0 && gradients.weight.defined() && !gradients.accumulate) gradients.weight.zero_();
 
-  const Tensor targets = dense(labels);
+  const Tensor targets = dense(labels - split.first);
   const Tensor buffer =
       pooled_empty({std::min(tokens, kChunkTokens), round_up(classes, 32) + 16}, wide);
   for (int64_t first = 0; first < tokens; first += kChunkTokens) {
@@ -62,15 +94,16 @@ TokenLosses head_losses(const Tensor& x, const Tensor& weight, const Tensor& lab
     const auto chunk = [&](const Tensor& all) { return all.narrow(0, first, count); };
     const Tensor logits = buffer.narrow(0, 0, count).narrow(1, 0, classes);
     matmul_into(logits, chunk(x), weight.t());
-    const Tensor slopes = softmax_losses(
-        logits, chunk(targets), {chunk(results.losses), chunk(results.hits)},
-        differentiate ? std::optional(gradients.scale) : std::nullopt, x.scalar_type());
+    const Tensor slopes =
+        softmax_rows(logits, chunk(targets), chunk(results),
+                     differentiate ? std::optional(gradients.scale) : std::nullopt, x.scalar_type(),
+                     split.group);
     if (gradients.x.defined()) matmul_into(chunk(gradients.x), slopes, weight);
     if (gradients.weight.defined()) {
       matmul_into(gradients.weight, slopes.t(), chunk(x), gradients.accumulate || first > 0);
     }
   }
-  return results;
+  return {results.select(1, kLogSum) - results.select(1, kTarget), results.select(1, kHit)};
 }
 
 Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& labels,
@@ -109,7 +142,7 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
     }
     return result;
   };
-  return attach_backward({labelled, weight}, {losses.sum() / count},
+  return attach_backward({labelled, weight}, {(losses.sum() / count).to(wide)},
                          {gradients.x, gradients.weight}, backward)[0];
 }
 

@@ -3,7 +3,7 @@
 // A model's head fused with its loss. The logits exist for one chunk of tokens at a time, in fp32,
 // and the gradients are taken while they do.
 
-#include "lambent/ops/tensor.h"
+#include "lambent/mesh/group.h"
 
 namespace lambent::ops {
 
@@ -16,14 +16,21 @@ struct HeadGradients {
 };
 
 struct TokenLosses {
-  Tensor losses;  ///< [tokens], fp32
-  Tensor hits;    ///< [tokens], whether the label was the likeliest class
+  Tensor losses;  ///< [tokens], fp64
+  Tensor hits;    ///< [tokens], 1 where the label was the likeliest class
+};
+
+/// Each member of the group has the same tokens and the next classes. All get the whole losses, and
+/// their own term of the gradient of x.
+struct ClassSplit {
+  Group group;
+  int64_t first = 0;
 };
 
 /// Cross-entropy of x[tokens, width] weight[classes, width]' with int64 labels[tokens], which must
 /// all be valid classes. Outside autograd.
 TokenLosses head_losses(const Tensor& x, const Tensor& weight, const Tensor& labels,
-                        const HeadGradients& gradients = {});
+                        const HeadGradients& gradients = {}, const ClassSplit& split = {});
 
 /// The differentiable form, for x[..., width]: the mean loss over labels other than `ignore_index`,
 /// on which no work is done. With no such label it is 0. The weight is cast to the type of x.

@@ -50,7 +50,8 @@ Tensor Dropout::factors(Range tokens, int64_t head, Range columns) const {
 
 Tensor Dropout::operator()(const Tensor& x) const {
   if (!on()) return x;
-  const Tensor mask = factors({0, token_keys.numel()}, 0, {0, x.size(-1)});
+  const Tensor mask =
+      factors({0, token_keys.numel()}, 0, {first_column, first_column + x.size(-1)});
   return (x * mask.view(x.sizes())).to(x.scalar_type());
 }
 

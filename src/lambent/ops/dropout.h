@@ -3,7 +3,7 @@
 #include "lambent/base/arithmetic.h"
 #include "lambent/base/random.h"
 #include "lambent/kernels/kernels.h"
-#include "lambent/ops/tensor.h"
+#include "lambent/tensor/tensor.h"
 
 namespace lambent::ops {
 
@@ -11,8 +11,9 @@ namespace lambent::ops {
 /// draw it as they go and none is stored.
 struct Dropout {
   double probability = 0;
-  Tensor token_keys;  ///< int32, one for each token; see write_token_keys
-  uint32_t site = 0;  ///< tells apart the places in a model that drop
+  Tensor token_keys;         ///< int32, one for each token; see write_token_keys
+  uint32_t site = 0;         ///< tells apart the places in a model that drop
+  int64_t first_column = 0;  ///< where a tensor has only some of each token's features
 
   bool on() const { return probability > 0; }
 

@@ -4,7 +4,7 @@
 #include <ATen/ops/mm.h>
 
 #include "lambent/base/error.h"
-#include "lambent/ops/kernel_arguments.h"
+#include "lambent/tensor/kernel_arguments.h"
 
 namespace lambent::ops {
 namespace {
@@ -50,12 +50,6 @@ void matmul_into(const Tensor& out, const Tensor& a, const Tensor& b, bool accum
                  .out = {array(out), out.stride(0)},
                  .bias = floats(offsets),
                  .accumulate = accumulate});
-}
-
-Tensor matmul(const Tensor& a, const Tensor& b, const Tensor& bias) {
-  Tensor out = pooled_empty({a.size(0), b.size(1)}, a.options());
-  matmul_into(out, a, b, /*accumulate=*/false, bias);
-  return out;
 }
 
 Tensor sum_rows(const Tensor& x) {

@@ -2,7 +2,7 @@
 
 // The pieces of a linear layer, outside autograd: the layer orders them itself.
 
-#include "lambent/ops/tensor.h"
+#include "lambent/tensor/tensor.h"
 
 namespace lambent::ops {
 
@@ -10,9 +10,6 @@ namespace lambent::ops {
 /// may be transposed views; out has that type or fp32, and contiguous rows. Sums are in fp32.
 void matmul_into(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate = false,
                  const Tensor& bias = {});
-
-/// The same into a new tensor of a's type.
-Tensor matmul(const Tensor& a, const Tensor& b, const Tensor& bias = {});
 
 /// The sum of the rows of x[rows, columns], in fp32.
 Tensor sum_rows(const Tensor& x);

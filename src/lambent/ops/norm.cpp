@@ -3,18 +3,69 @@
 #include <ATen/TensorOperators.h>
 
 #include "lambent/base/error.h"
-#include "lambent/ops/autograd.h"
-#include "lambent/ops/kernel_arguments.h"
+#include "lambent/mesh/collectives.h"
+#include "lambent/tensor/autograd.h"
+#include "lambent/tensor/kernel_arguments.h"
 
 namespace lambent::ops {
 namespace {
+
+using kernels::Phase;
+
+bool is_split(const NormOptions& options) {
+  return options.group != nullptr && !options.group->alone();
+}
+
+/// From means over the `features` here to means over all.
+Tensor whole_mean(const Tensor& means, int64_t features, const NormOptions& options) {
+  if (!is_split(options)) return means;
+  return all_reduce(means * (static_cast<double>(features) / static_cast<double>(options.width)),
+                    *options.group);
+}
+
+/// From each rank's [rows, 2] of means and variances to those of whole rows, in one collective.
+/// Each variance is about its own mean, so nothing cancels.
+void combine_moments(const Tensor& moments, const NormOptions& options) {
+  const int64_t ranks = options.group->size();
+  const int64_t size = moments.numel();
+  const Tensor all = all_gather(moments, *options.group);
+  std::vector<float> shares;
+  for (int64_t r = 0; r < ranks; ++r)
+    shares.push_back(static_cast<float>(even_part(options.width, ranks, r).size()) /
+                     static_cast<float>(options.width));
+  const float* parts = floats(all);
+  float* whole = floats(moments);
+  for (int64_t i = 0; i < size; i += 2) {
+    whole[i] = whole[i + 1] = 0;
+    for (int64_t r = 0; r < ranks; ++r) whole[i] += shares[r] * parts[r * size + i];
+    for (int64_t r = 0; r < ranks; ++r) {
+      const float offset = parts[r * size + i] - whole[i];
+      whole[i + 1] += shares[r] * (parts[r * size + i + 1] + offset * offset);
+    }
+  }
+}
+
+/// Calls kernel(args), in two phases around combine() if the rows are split.
+void run_phases(kernels::Norm args, const NormOptions& options, const auto& kernel,
+                const auto& combine) {
+  if (is_split(options)) {
+    args.phase = Phase::measure;
+    kernel(args);
+    combine();
+    args.phase = Phase::apply;
+  }
+  kernel(args);
+}
 
 NormResult plain_norm(const Tensor& x, const Tensor& residual, const Tensor& weight,
                       const Tensor& bias, const NormOptions& options) {
   const Tensor sum = add_residual(x, residual, options.dropout);
   Tensor y = sum.to(sum_type(sum));
-  if (options.centred) y = y - y.mean(-1, /*keepdim=*/true);
-  y = y * (y.square().mean(-1, /*keepdim=*/true) + options.eps).rsqrt();
+  const auto mean = [&](const Tensor& z) {
+    return whole_mean(z.mean(-1, /*keepdim=*/true), z.size(-1), options);
+  };
+  if (options.centred) y = y - mean(y);
+  y = y * (mean(y.square()) + options.eps).rsqrt();
   if (weight.defined()) y = y * weight;
   if (bias.defined()) y = y + bias;
   return {y.to(options.dtype.value_or(x.scalar_type())), sum};
@@ -29,7 +80,8 @@ kernels::Norm kernel_arguments(const Tensor& x, const Tensor& weight, const Tens
           .dropout = options.dropout.for_kernel(),
           .x = array(x),
           .weight = floats(weight),
-          .statistics = floats(statistics)};
+          .statistics = floats(statistics),
+          .first_column = options.dropout.first_column};
 }
 
 }  // namespace
@@ -71,7 +123,7 @@ NormResult norm(const Tensor& x, const Tensor& residual, const Tensor& weight, c
   args.bias = floats(offsets);
   args.out = array(outputs[0]);
   if (sums) args.sum = array(outputs[1]);
-  table->norm(args);
+  run_phases(args, options, table->norm, [&] { combine_moments(statistics, options); });
 
   const auto backward = [=, x_type = x.scalar_type(), has_residual = residual.defined(),
                          has_bias = bias.defined()](const Tensors& saved, const Tensors& given) {
@@ -84,9 +136,14 @@ NormResult norm(const Tensor& x, const Tensor& residual, const Tensor& weight, c
     Tensors result{
         pooled_empty(sum.sizes(), x_type), optional(has_residual, sum.sizes(), sum.scalar_type()),
         optional(saved[1].defined(), {width}, at::kFloat), optional(has_bias, {width}, at::kFloat)};
-    table->norm_backward(kernel_arguments(sum, saved[1], saved[2], options),
-                         {array(of_out), array(of_sum), array(result[0]), array(result[1]),
-                          floats(result[2]), floats(result[3])});
+    const Tensor means = optional(is_split(options), {rows, 2}, at::kFloat);
+    const kernels::NormGradients gradients{array(of_out),    array(of_sum),     array(result[0]),
+                                           array(result[1]), floats(result[2]), floats(result[3]),
+                                           floats(means)};
+    run_phases(
+        kernel_arguments(sum, saved[1], saved[2], options), options,
+        [&](const kernels::Norm& phase) { table->norm_backward(phase, gradients); },
+        [&] { means.copy_(whole_mean(means, width, options)); });
     return result;
   };
   const Tensors saved{sums ? outputs[1] : input, gains, statistics};

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "lambent/mesh/group.h"
 #include "lambent/ops/dropout.h"
 
 namespace lambent::ops {
@@ -11,6 +12,9 @@ struct NormOptions {
   double eps = 1e-5;
   Dropout dropout;
   std::optional<at::ScalarType> dtype;  ///< of `out`; x's by default
+  /// Where each member of `group` has its even share of `width` features. All must then call.
+  const Group* group = nullptr;
+  int64_t width = 0;
 };
 
 struct NormResult {

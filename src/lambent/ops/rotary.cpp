@@ -4,8 +4,8 @@
 #include <ATen/ops/cat.h>
 
 #include "lambent/base/error.h"
-#include "lambent/ops/autograd.h"
-#include "lambent/ops/kernel_arguments.h"
+#include "lambent/tensor/autograd.h"
+#include "lambent/tensor/kernel_arguments.h"
 
 namespace lambent::ops {
 namespace {

@@ -1,6 +1,6 @@
 #include "lambent/ops/split.h"
 
-#include "lambent/ops/autograd.h"
+#include "lambent/tensor/autograd.h"
 
 namespace lambent::ops {
 

@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "lambent/kernels/runtime.h"
-#include "lambent/ops/kernel_arguments.h"
 #include "lambent/optim/forms.h"
+#include "lambent/tensor/kernel_arguments.h"
 
 namespace lambent::optim {
 namespace {

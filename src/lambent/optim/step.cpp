@@ -9,8 +9,8 @@
 
 #include "lambent/base/error.h"
 #include "lambent/kernels/dispatch.h"
-#include "lambent/ops/kernel_arguments.h"
 #include "lambent/optim/forms.h"
+#include "lambent/tensor/kernel_arguments.h"
 
 namespace lambent::optim {
 namespace {

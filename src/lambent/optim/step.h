@@ -6,8 +6,8 @@
 #include <functional>
 #include <span>
 
-#include "lambent/ops/tensor.h"
 #include "lambent/optim/rules.h"
+#include "lambent/tensor/tensor.h"
 
 namespace lambent::optim {
 

@@ -27,6 +27,22 @@ Tensor Piece::in(const Tensor& flat) const {
   return flat.narrow(0, offset, box.size()).view({box.rows.size(), box.columns.size()});
 }
 
+std::vector<Piece> Piece::within(int64_t size) const {
+  const int64_t width = box.columns.size();
+  std::vector<Piece> parts;
+  for (Range left = overlap({-offset, size - offset}, {0, box.size()}); left.size() > 0;
+       left.begin += parts.back().box.size()) {
+    const int64_t row = box.rows.begin + left.begin / width;
+    const int64_t column = box.columns.begin + left.begin % width;
+    const int64_t rows =
+        column == box.columns.begin ? std::max<int64_t>(left.size() / width, 1) : 1;
+    parts.push_back({tensor,
+                     {{row, row + rows}, {column, std::min(column + left.size(), box.columns.end)}},
+                     offset + left.begin});
+  }
+  return parts;
+}
+
 Tensor initial_values(const LogicalTensor& tensor, const Box& box, Key key) {
   const int64_t width = box.columns.size();
   Tensor values = pooled_empty({box.rows.size(), width}, at::kFloat);

@@ -8,7 +8,7 @@
 
 #include "lambent/base/arithmetic.h"
 #include "lambent/base/random.h"
-#include "lambent/ops/tensor.h"
+#include "lambent/tensor/tensor.h"
 
 namespace lambent {
 
@@ -47,6 +47,8 @@ struct Piece {
 
   /// Its values, as [rows, columns].
   Tensor in(const Tensor& flat) const;
+  /// What lies at offsets [0, size): the end of a row, whole rows, and the start of a row.
+  std::vector<Piece> within(int64_t size) const;
 };
 
 /// The starting values of a box. Each depends on the key, the name and its place in the whole.

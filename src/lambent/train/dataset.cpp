@@ -17,19 +17,21 @@ Dataset Dataset::hold_out(int64_t count) {
 }
 
 MicroBatches Dataset::training_batches(Range examples, Key seed, int64_t micro_batch,
-                                       at::Device device) const {
-  return batches(examples, seed, micro_batch, device);
+                                       const Store& store) const {
+  return batches(examples, seed, micro_batch, store);
 }
 
-MicroBatches Dataset::evaluation_batches(int64_t micro_batch, at::Device device) const {
-  return batches({0, size()}, std::nullopt, micro_batch, device);
+MicroBatches Dataset::evaluation_batches(int64_t micro_batch, const Store& store) const {
+  return batches({0, size()}, std::nullopt, micro_batch, store);
 }
 
 MicroBatches Dataset::batches(Range examples, std::optional<Key> seed, int64_t micro_batch,
-                              at::Device device) const {
-  const int64_t count = ceil_div(examples.size(), micro_batch);
-  const auto make = [=, this](int64_t index) {
-    const Range mine = even_part(examples.size(), count, index);
+                              const Store& store) const {
+  const int64_t parts = store.mesh().layout.batch_parts();
+  const int64_t count = ceil_div(examples.size(), micro_batch * parts);
+  const auto make = [=, this, &store](int64_t index) {
+    const Range mine =
+        even_part(examples.size(), count * parts, index * parts + store.mesh().batch_part());
     std::vector<io::Sequence> sequences;
     std::vector<Key> keys;
     for (int64_t example = examples.begin + mine.begin; example < examples.begin + mine.end;
@@ -41,7 +43,7 @@ MicroBatches Dataset::batches(Range examples, std::optional<Key> seed, int64_t m
       }
       sequences.push_back((*this)[row]);
     }
-    return nn::next_token_batch(sequences, keys, device);
+    return nn::next_token_batch(sequences, keys, store.options().device, store.mesh().sequence);
   };
   return {count, make};
 }

@@ -5,24 +5,26 @@
 
 namespace lambent {
 
-Score evaluate(const EvalOptions& options, const Inputs& inputs,
+Score evaluate(const EvalOptions& options, const Inputs& inputs, const Cluster& cluster,
                const std::function<void(double)>& progress) {
   check_options(options);
   const Inputs files = inputs.completed(options.model, options.data);
   const models::DecoderConfig config = config_for(files.model, options.context, options.yarn);
+  const Layout layout = layout_for(options.layout, config, cluster.world.size());
   const int64_t context = context_for(options.context, files.data, config);
   const Dataset data({files.data, config.vocabulary, context});
 
-  Store store(store_options(options.device, options.precision, /*trains=*/false));
+  Store store(store_options(options.device, options.precision, /*trains=*/false),
+              {cluster, layout});
   const models::Decoder model(store, config);
   models::load_pretrained(store, config, files.model);
   const MicroBatches batches = data.evaluation_batches(
-      options.micro_batch.value_or(default_micro_batch(context)), store.options().device);
+      options.micro_batch.value_or(default_micro_batch(context, layout)), store);
   const auto make = [&](int64_t index) {
     if (progress) progress(static_cast<double>(index) / static_cast<double>(batches.count));
     return batches.make(index);
   };
-  return evaluate(model, {batches.count, make});
+  return evaluate(store, model, {batches.count, make});
 }
 
 }  // namespace lambent

@@ -2,6 +2,8 @@
 
 #include <ATen/Context.h>
 
+#include <algorithm>
+
 #include "lambent/base/error.h"
 #include "lambent/io/token_files.h"
 #include "lambent/kernels/dispatch.h"
@@ -53,9 +55,24 @@ int64_t context_for(std::optional<int64_t> context, const std::vector<Path>& fil
   return std::max<int64_t>(rows.value_or(std::min(config.context, kUsualContext)), 2);
 }
 
-int64_t default_micro_batch(int64_t context) {
-  constexpr int64_t kTokens = 2048;
-  return std::max<int64_t>(kTokens / context, 1);
+Layout layout_for(const LayoutOptions& options, const models::DecoderConfig& config,
+                  std::optional<int64_t> ranks) {
+  Layout layout = layout_for(options, ranks);
+  const int64_t narrowest = std::min(
+      {config.vocabulary, config.width, config.embedding_width, config.mlp_width, config.context});
+  std::vector<int64_t> fitting = divisors(config.heads);
+  std::erase_if(fitting, [&](int64_t columns) { return columns > narrowest; });
+  require(std::ranges::count(fitting, layout.columns) > 0, "--tensor ", options.tensor, " splits ",
+          config.heads % layout.columns != 0 ? concat("the ", config.heads, " attention heads")
+                                             : concat("a size of ", narrowest),
+          " over ", layout.columns, " columns; use ", alternatives(fitting), " columns.");
+  ulysses_degree(layout.sequence_mode, layout.sequence, config.heads / layout.columns, 1);
+  return layout;
+}
+
+int64_t default_micro_batch(int64_t context, const Layout& layout) {
+  constexpr int64_t kTokens = 2048;  // on a rank
+  return std::max<int64_t>(kTokens * layout.sequence / context, 1);
 }
 
 }  // namespace lambent

@@ -28,6 +28,10 @@ models::DecoderConfig config_for(const Path& model, std::optional<int64_t> conte
 int64_t context_for(std::optional<int64_t> context, const std::vector<Path>& files,
                     const models::DecoderConfig& config);
 
-int64_t default_micro_batch(int64_t context);
+/// Also throws, with the values that would work, if the model cannot be split so.
+Layout layout_for(const LayoutOptions& options, const models::DecoderConfig& config,
+                  std::optional<int64_t> ranks);
+
+int64_t default_micro_batch(int64_t context, const Layout& layout);
 
 }  // namespace lambent

@@ -16,9 +16,9 @@ struct Defaults {
 const Defaults& defaults_for(const std::string& optimizer) {
   static const std::map<std::string, Defaults> kDefaults{
       {"lamb", {1e-2, 5e-4, 0.01}},
-      {"lars", {2, 0.1, 1e-4}},
-      {"adamw", {1e-3, 5e-5, 0.1}},
-      {"sgd", {0.3, 0.01, 0}},
+      {"lars", {4, 0.03, 1e-4}},
+      {"adamw", {1e-3, 1e-4, 0.1}},
+      {"sgd", {0.3, 0.03, 0}},
   };
   return kDefaults.at(optimizer);
 }

@@ -26,6 +26,9 @@ std::string to_json(const Report& report) {
                        {"eval_tokens", r->score.labels}}
         .dump();
   }
+  if (const auto* r = std::get_if<CheckpointReport>(&report)) {
+    return OrderedJson{{"step", r->step}, {"checkpoint", r->folder.string()}}.dump();
+  }
   const auto& r = std::get<StepReport>(report);
   OrderedJson line{{"step", r.step},
                    {"loss", r.loss},

@@ -3,6 +3,7 @@
 #include <map>
 #include <variant>
 
+#include "lambent/base/system.h"
 #include "lambent/engine/engine.h"
 
 namespace lambent {
@@ -26,9 +27,14 @@ struct EvalReport {
   Score score;
 };
 
-using Report = std::variant<StepReport, EvalReport>;
+struct CheckpointReport {
+  int64_t step = 0;
+  Path folder;
+};
 
-/// Its line in metrics.jsonl.
+using Report = std::variant<StepReport, EvalReport, CheckpointReport>;
+
+/// As a line of metrics.jsonl.
 std::string to_json(const Report& report);
 
 /// From one ratio for each logical tensor.

@@ -1,119 +1,204 @@
 #include "lambent/train/trainer.h"
 
-#include <chrono>
+#include <algorithm>
 #include <cmath>
 
-#include "lambent/base/error.h"
-#include "lambent/base/pool.h"
+#include "lambent/base/json.h"
+#include "lambent/engine/checkpoint.h"
 #include "lambent/io/model_folder.h"
 #include "lambent/models/pretrained.h"
+#include "lambent/train/stop_poll.h"
 
 namespace lambent {
 namespace {
 
 constexpr int64_t kMostSkippedInARow = 10;
 
-}  // namespace
-
-Trainer::Job Trainer::resolve(TrainOptions options, const Inputs& given) {
-  check_options(options);
-  RunFolder::check(options);
-  const Inputs inputs = given.completed(options.model, options.data, options.eval_data);
-  models::DecoderConfig config = config_for(inputs.model, options.context, options.yarn);
-  if (options.dropout) config.set_dropout(*options.dropout);
-  options.from_scratch = options.from_scratch || !models::is_pretrained(inputs.model);
-
-  std::vector<Path> all_files = inputs.data;
-  all_files.insert(all_files.end(), inputs.eval_data.begin(), inputs.eval_data.end());
-  const int64_t context = context_for(options.context, all_files, config);
-  options.context = context;
-  options.micro_batch =
-      std::min(options.batch, options.micro_batch.value_or(default_micro_batch(context)));
-  Dataset training({inputs.data, config.vocabulary, context});
-  Dataset held_out = inputs.eval_data.empty()
-                         ? training.hold_out(held_out_count(options, training.size()))
-                         : Dataset({inputs.eval_data, config.vocabulary, context});
-  fill_recipe(options, training.size(), held_out.size());
-  return {std::move(options), inputs, std::move(config), std::move(training), std::move(held_out)};
+/// Each value's largest over the ranks.
+std::vector<int64_t> worst(const Group& world, std::vector<int64_t> values) {
+  for (const auto& theirs : world.share(values)) {
+    std::ranges::transform(values, theirs, values.begin(), std::ranges::max);
+  }
+  return values;
 }
 
-Trainer::Trainer(const TrainOptions& options, const Inputs& inputs)
-    : job_(resolve(options, inputs)),
-      schedule_(schedule_for(job_.options, sequences())),
-      store_(store_options(options.device, options.precision, /*trains=*/true)),
+}  // namespace
+
+Trainer::Trainer(const TrainOptions& options, const Inputs& inputs, const Cluster& cluster)
+    : Trainer(TrainJob::plan(options, inputs, cluster.world.size()), cluster) {}
+
+Trainer::Trainer(TrainJob job, const Cluster& cluster)
+    : job_(std::move(job)),
+      schedule_(schedule_for(options(), job_.training.size())),
+      store_(store_options(options().device, options().precision, /*trains=*/true),
+             {cluster, job_.layout}),
       model_(store_, job_.config),
-      engine_(store_, model_, {rule_for(job_.options), options.clip, options.recompute}) {
-  if (job_.options.from_scratch) {
-    models::initialise(store_, Key(options.seed).at("weights"));
+      engine_(store_, model_, {rule_for(options()), options().clip, options().recompute}) {
+  job_.options.device = store_.options().device.is_cuda() ? "cuda" : "cpu";
+  job_.options.precision = store_.options().dtype == at::kFloat ? "fp32" : "bf16";
+  start();
+}
+
+void Trainer::start() {
+  const Path out = options().out;
+  const bool leads = world().rank() == 0;
+  std::vector<int64_t> found{0, 0};  // whether the run is complete, and its latest checkpoint
+  if (leads && options().resume && RunFolder::holds_a_run(out)) {
+    const std::vector<int64_t> saved = folder_.emplace(options(), job_.identity).checkpoints();
+    found = {folder_->complete() ? 1 : 0, saved.empty() ? 0 : saved.back()};
+  }
+  found = world().share(found)[0];
+  complete_ = found[0] != 0;
+  if (complete_) {
+    steps_done_ = steps();
+    return models::load_pretrained(store_, job_.config, out / "model");
+  }
+  if (found[1] > 0) {
+    resume_from(found[1]);
+  } else if (options().from_scratch) {
+    models::initialise(store_, Key(options().seed).at("weights"));
   } else {
     models::load_pretrained(store_, job_.config, job_.inputs.model);
   }
-  job_.options.device = store_.options().device.is_cuda() ? "cuda" : "cpu";
-  job_.options.precision = store_.options().dtype == at::kFloat ? "fp32" : "bf16";
-  folder_.emplace(job_.options);
+  world().barrier();  // no rank has found fault with the input
+  if (leads && !folder_) folder_.emplace(options(), job_.identity);
+  if (leads) folder_->continue_from(steps_done_, options());
 }
 
-void Trainer::run(const Observer& observer) {
+void Trainer::resume_from(int64_t step) {
+  const Path folder = RunFolder::checkpoint(options().out, step);
+  std::string identity;
+  try {
+    const Json json = Json::parse(checkpoint_run(folder));
+    const Fields run(json, "its manifest");
+    require(run.get<int64_t>("step") == step, "its manifest is of another step.");
+    skipped_in_a_row_ = run.get<int64_t>("skipped_in_a_row");
+    identity = run.raw("identity").dump();
+    load_checkpoint(folder, store_, engine_);
+  } catch (const PeerError&) {
+    throw;
+  } catch (const Error& error) {
+    fail("cannot resume from ", folder.string(), ": ", error.what(),
+         " If it is damaged, move it away, and --resume takes the one before.");
+  }
+  RunFolder::check_identity(job_.identity, identity, folder);
+  steps_done_ = steps_saved_ = step;
+}
+
+Trainer::Wishes Trainer::wishes(const std::function<bool()>& stop) const {
+  const TrainOptions& o = options();
+  const double minutes = std::chrono::duration<double>(Clock::now() - saved_at_).count() / 60;
+  const bool timed = o.save_minutes > 0 && minutes >= o.save_minutes && steps_done_ < steps();
+  const bool counted = o.save_every && steps_done_ % *o.save_every == 0;
+  const auto any = worst(world(), {stop && stop() ? 1 : 0, timed || counted ? 1 : 0});
+  // Weights that give no finite gradient must not push the good checkpoints out.
+  return {any[0] != 0, any[1] != 0 && skipped_in_a_row_ == 0};
+}
+
+bool Trainer::run(const Observer& observer, const std::function<bool()>& stop) {
   const auto tell = [&](const Report& report) {
     if (observer) observer(report);
   };
-  if (held_out() > 0 && steps_done_ == 0) tell(evaluate());
-  while (steps_done_ < steps()) {
-    tell(step());
-    const bool due = steps_done_ % options().eval_every.value() == 0 || steps_done_ == steps();
-    if (held_out() > 0 && due) tell(evaluate());
+  const auto save = [&] {
+    if (steps_done_ > steps_saved_) tell(save_checkpoint());
+  };
+  StopPoll poll(store_, stop);
+  while (!complete_) {
+    const bool last = steps_done_ == steps();
+    const bool evaluates =
+        job_.held_out.size() > 0 && (last || steps_done_ % options().eval_every.value() == 0);
+    if (evaluates && !poll.completes([&] { tell(evaluate()); })) break;
+    if (last) {
+      save_model();
+      continue;
+    }
+    StepReport report;
+    if (!poll.completes([&] { report = step(); })) break;
+    poll.took(report.seconds);
+    tell(report);
+    const Wishes wished = wishes(stop);
+    if (wished.stop) break;
+    if (wished.save) save();
   }
-  save_model();
+  if (!complete_) save();
+  return complete_;
 }
 
 StepReport Trainer::step() {
   require(steps_done_ < steps(), "the run has taken all its ", steps(), " steps.");
-  const auto start = std::chrono::steady_clock::now();
-  pool::reset_peak();
+  const auto start = Clock::now();
+  const at::Device device = store_.options().device;
+  reset_peak_bytes(device);
+  const int64_t sent_before = world().sent_bytes();
   const TrainOptions& o = options();
-  const Range examples{steps_done_ * o.batch,
-                       std::min((steps_done_ + 1) * o.batch, total_examples(o, sequences()))};
+  const Range examples{steps_done_ * o.batch, std::min((steps_done_ + 1) * o.batch,
+                                                       total_examples(o, job_.training.size()))};
   const double lr = schedule_(steps_done_ + 1);
-  const StepResult result =
-      engine_.step(job_.training.training_batches(examples, Key(o.seed), o.micro_batch.value(),
-                                                  store_.options().device),
-                   lr);
+  const StepResult result = engine_.step(
+      job_.training.training_batches(examples, Key(o.seed), o.micro_batch.value(), store_), lr);
 
+  const auto costs = worst(world(), {std::chrono::nanoseconds(Clock::now() - start).count(),
+                                     peak_bytes(device), world().sent_bytes() - sent_before});
   StepReport report{.step = ++steps_done_,
                     .loss = result.score.loss,
                     .grad_norm = result.gradient_norm,
                     .lr = lr,
                     .tokens = result.score.tokens,
-                    .peak_bytes = pool::peak_bytes(),
+                    .seconds = static_cast<double>(costs[0]) / 1e9,
+                    .peak_bytes = costs[1],
+                    .sent_bytes = costs[2],
                     .skipped = !std::isfinite(result.gradient_norm)};
   if (optim::adapts(rule_for(o)) && !report.skipped) {
     report.trust_ratios = ratios_by_kind(store_.tensors(), result.trust_ratios);
   }
-  report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  folder_->append_metrics(to_json(report));
+  if (folder_) folder_->append_metrics(to_json(report));
   skipped_in_a_row_ = report.skipped ? skipped_in_a_row_ + 1 : 0;
-  require(skipped_in_a_row_ < std::min(kMostSkippedInARow, steps()),
-          "the run has diverged: the last ", skipped_in_a_row_, " gradients, up to step ",
-          steps_done_, ", were not finite; lower --lr.");
+  if (skipped_in_a_row_ >= std::min(kMostSkippedInARow, steps())) {
+    world().barrier();  // rank 0 has written the line
+    fail("the run has diverged: the last ", skipped_in_a_row_, " gradients, up to step ",
+         steps_done_, ", were not finite; lower --lr.",
+         steps_saved_ > 0 ? concat(" The checkpoint of step ", steps_saved_, " is kept.") : "");
+  }
   return report;
 }
 
 EvalReport Trainer::evaluate() {
-  require(held_out() > 0, "the run has no held-out data; give --eval-data.");
+  require(job_.held_out.size() > 0, "the run has no held-out data; give --eval-data.");
   const MicroBatches batches =
-      job_.held_out.evaluation_batches(options().micro_batch.value(), store_.options().device);
-  const EvalReport report{steps_done_, lambent::evaluate(model_, batches)};
-  folder_->append_metrics(to_json(report));
+      job_.held_out.evaluation_batches(options().micro_batch.value(), store_);
+  const EvalReport report{steps_done_, lambent::evaluate(store_, model_, batches)};
+  if (folder_ && !complete_) folder_->append_metrics(to_json(report));
   return report;
 }
 
-void Trainer::save_model() const {
-  const Path partial = folder_->path() / ".model.partial";
-  remove_all(partial);
-  create_directory(partial);
-  models::save_pretrained(store_, job_.config, partial);
-  io::copy_tokenizer(job_.inputs.tokenizer, partial);
-  publish(partial, folder_->path() / "model");
+CheckpointReport Trainer::save_checkpoint() {
+  require(!complete_ && steps_done_ > steps_saved_,
+          "the run has taken no step since it was last saved.");
+  const Path folder = RunFolder::checkpoint(options().out, steps_done_);
+  if (folder_) folder_->sync_metrics();
+  const Json run{{"step", steps_done_},
+                 {"examples", std::min(steps_done_ * options().batch,
+                                       total_examples(options(), job_.training.size()))},
+                 {"skipped_in_a_row", skipped_in_a_row_},
+                 {"identity", Json::parse(job_.identity)}};
+  lambent::save_checkpoint(folder, store_, engine_, run.dump());
+  if (folder_) folder_->prune(options().keep);
+  steps_saved_ = steps_done_;
+  saved_at_ = Clock::now();
+  return {steps_done_, folder};
+}
+
+void Trainer::save_model() {
+  const Path model = Path(options().out) / "model";
+  std::optional<PartialFolder> partial;
+  if (folder_) {
+    folder_->sync_metrics();
+    io::copy_tokenizer(job_.inputs.tokenizer, partial.emplace(model).path());
+  }
+  models::save_pretrained(store_, job_.config, PartialFolder::path_for(model));
+  if (partial) partial->publish();
+  world().barrier();
+  complete_ = true;
 }
 
 }  // namespace lambent

@@ -31,7 +31,9 @@ class KeySums {
           for (int64_t part = 0; part < task.parts; ++part) {
             sum += load(sums + part * 2 * half_ + row * stride_ + i);
           }
-          store(out.values, row * out.stride + i, sum * factor, lanes);
+          sum *= factor;
+          if (args.accumulate) sum += load(out.values, row * out.stride + i, lanes);
+          store(out.values, row * out.stride + i, sum, lanes);
         });
       }
     };
@@ -143,15 +145,18 @@ class Backward {
       block.mask(scores_, first, keys);
       values_.multiply(first, keys, out_gradient_.by_column(), queries, weight_gradient_);
       for (int64_t strip = 0; strip < block.strips(); ++strip) {
-        differentiate(strip, first, keys, block.dropout_rows(strip));
+        differentiate(strip, block.key_position() + first, keys, block.dropout_rows(strip));
       }
       out_gradient_.accumulate(weights_, keys, queries, sums.value(first));
       queries_.accumulate(slopes_left_, keys, queries, sums.key(first));
       keys_by_column_.accumulate(first, keys, slopes_right_, queries, query_sums_);
     });
     Floats factors[kStrips];
+    Floats ones[kStrips];
     for (Floats& factor : factors) factor = splat(args_.scale);
-    write_transposed(query_sums_, factors, args_.width, block.count(), block.in(gradients_.q));
+    for (Floats& one : ones) one = splat(1);
+    write_transposed(query_sums_, factors, args_.accumulate ? ones : nullptr, args_.width,
+                     block.count(), block.in(gradients_.q));
   }
 
   void load_statistics(const QueryBlock& block) {

@@ -41,19 +41,28 @@ class Forward {
       block.mask(scores_, first, keys);
       for (int64_t strip = 0; strip < block.strips(); ++strip) {
         raise_peak(strip, keys);
-        weigh(strip, first, keys, block.dropout_rows(strip));
+        weigh(strip, block.key_position() + first, keys, block.dropout_rows(strip));
       }
       values_.accumulate(first, keys, weights_, block.padded(), sums_);
     });
 
     Floats factors[kStrips];
+    Floats kept[kStrips];
     for_each_vector(block.count(), [&](int64_t i, auto lanes) {
-      const Floats total = total_[i / kLanes];
-      factors[i / kLanes] = total == 0 ? total : args_.dropout.scale / total;
-      const Floats log_sum = (peak_[i / kLanes] + log2(total)) / kLog2E;
-      store(args_.log_sum_exp + block.index() + i, total == 0 ? splat(-kInfinity) : log_sum, lanes);
+      float* log_sum_exp = args_.log_sum_exp + block.index() + i;
+      // The result so far counts as one more key, whose score is its log-sum-exp.
+      const Floats old =
+          args_.accumulate ? max(splat(-kFar), load(log_sum_exp, lanes) * kLog2E) : splat(-kFar);
+      const Floats peak = max(peak_[i / kLanes], old);
+      const Floats before = old == -kFar ? Floats{} : exp2(old - peak);
+      const Floats shrink = args_.accumulate ? exp2(peak_[i / kLanes] - peak) : splat(1);
+      const Floats total = before + total_[i / kLanes] * shrink;
+      factors[i / kLanes] = total == 0 ? total : args_.dropout.scale * shrink / total;
+      kept[i / kLanes] = total == 0 ? total : before / total;
+      store(log_sum_exp, total == 0 ? splat(-kInfinity) : (peak + log2(total)) / kLog2E, lanes);
     });
-    write_transposed(sums_, factors, args_.width, block.count(), block.in(args_.out));
+    write_transposed(sums_, factors, args_.accumulate ? kept : nullptr, args_.width, block.count(),
+                     block.in(args_.out));
   }
 
   /// The peak may lag the largest score by this much, which spares nearly every rescaling.

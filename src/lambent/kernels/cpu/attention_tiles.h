@@ -40,12 +40,12 @@ class QueryBlock {
         head_(head),
         token_(document.first_query + offset),
         count_(smaller(kQueryBlock, document.queries - offset)),
-        position_(offset + document.keys - document.queries) {
+        position_(offset + document.position) {
     if (args.dropout.token_keys == nullptr) return;
     const uint32_t* keys = args.dropout.token_keys + document.batch * args.length + token_;
     for_each_vector(count_, [&](int64_t i, auto lanes) {
-      dropout_rows_[i / kLanes] =
-          dropout_row(load_bytes<Words>(keys + i, 4 * lanes), args.dropout.site, head);
+      dropout_rows_[i / kLanes] = dropout_row(load_bytes<Words>(keys + i, 4 * lanes),
+                                              args.dropout.site, args.first_head + head);
     });
   }
 
@@ -55,6 +55,7 @@ class QueryBlock {
   Matrix in(const Heads& x) const { return head_matrix(x, document_.batch, head_, token_); }
   /// Where the block starts in a [batch, heads, length] array.
   int64_t index() const { return (document_.batch * args_.heads + head_) * args_.length + token_; }
+  int64_t key_position() const { return document_.key_position; }
   Words dropout_rows(int64_t strip) const { return dropout_rows_[strip]; }
 
   /// body(first, count) for each block of keys in sight. Counts are whole vectors, which bounds
@@ -191,19 +192,25 @@ LAMBENT_INLINE void store_right(uint32_t* strip, int64_t key, Floats even, Float
   }
 }
 
-/// Which queries keep the two keys of a pair.
+/// Which queries keep two neighbouring keys.
 struct Kept {
   Ints even, odd;
 };
 
-LAMBENT_INLINE Kept kept_keys(Words rows, int64_t even_key, uint32_t threshold) {
-  const Words draws = dropout_pair(rows, static_cast<uint32_t>(even_key / 2));
-  return {(draws << 16U) >= (threshold << 16U), draws >= (threshold << 16U)};
+/// `key` is the first one's position in its document.
+LAMBENT_INLINE Kept kept_keys(Words rows, int64_t key, uint32_t threshold) {
+  const Words draws = dropout_pair(rows, static_cast<uint32_t>(key >> 1));
+  const uint32_t least = threshold << 16U;
+  if ((key & 1) == 0) return {(draws << 16U) >= least, draws >= least};
+  return {draws >= least,
+          (dropout_pair(rows, static_cast<uint32_t>(key >> 1) + 1) << 16U) >= least};
 }
 
-/// Writes sums[width, queries], times each query's factor, as out[queries, width].
+/// Writes sums[width, queries], times each query's factor, as out[queries, width]. With `kept`, it
+/// adds each query's old row, times that.
 [[gnu::flatten]] inline void write_transposed(const float* sums, const Floats* factors,
-                                              int64_t width, int64_t queries, Matrix out) {
+                                              const Floats* kept, int64_t width, int64_t queries,
+                                              Matrix out) {
   for (int64_t query = 0; query < queries; query += kLanes) {
     for_each_vector(width, [&](int64_t feature, auto lanes) {
       Floats block[kLanes];
@@ -214,7 +221,9 @@ LAMBENT_INLINE Kept kept_keys(Words rows, int64_t even_key, uint32_t threshold) 
       }
       transpose(block);
       for (int64_t i = 0; i < smaller(kLanes, queries - query); ++i) {
-        store(out.values, (query + i) * out.stride + feature, block[i], lanes);
+        const int64_t at = (query + i) * out.stride + feature;
+        if (kept != nullptr) block[i] += load(out.values, at, lanes) * kept[query / kLanes][i];
+        store(out.values, at, block[i], lanes);
       }
     });
   }

@@ -13,20 +13,20 @@ LAMBENT_INLINE float largest(const float* x, int64_t count) {
   return max_lanes(top);
 }
 
-/// The row stays in the L2 cache between the three passes.
-[[gnu::flatten]] void cross_entropy_row(const CrossEntropy args, int64_t row) {
+/// Replaces the logits by exp(logit - top).
+[[gnu::flatten]] void measure_row(const CrossEntropy args, int64_t row) {
   float* logits = args.logits + row * args.stride;
-  const int64_t label = args.labels[row];
-  const float target = logits[label];
+  const bool here = args.labels[row] >= 0 && args.labels[row] < args.classes;
+  const int64_t label = here ? args.labels[row] : 0;
+  const float target = here ? logits[label] : -kInfinity;
   const float top_before = largest(logits, label);
   const float top_from = largest(logits + label, args.classes - label);
   const float top = top_before > top_from ? top_before : top_from;
-  args.hits[row] = target > top_before && target == top_from;
 
   // In blocks: one running sum would drop the many tiny weights, and the gradient would not sum to
   // 0.
   constexpr int64_t kBlock = 32 * kLanes;
-  double exact_total = 0;
+  double total = 0;
   for (float* block = logits; block < logits + args.classes; block += kBlock) {
     Floats totals{};
     for_each_vector(smaller(kBlock, logits + args.classes - block), [&](int64_t i, auto lanes) {
@@ -34,25 +34,33 @@ LAMBENT_INLINE float largest(const float* x, int64_t count) {
       totals += weight;
       store(block + i, weight, lanes);
     });
-    exact_total += sum_lanes(totals);
+    total += sum_lanes(totals);
   }
-  const auto total = static_cast<float>(exact_total);
-  args.losses[row] = __builtin_logf(total) + (top - target);
+  args.results[row] = {top, top + __builtin_log(total), target,
+                       target > top_before && target == top_from ? 1.0 : 0.0};
+}
 
-  if (!args.gradient.values) return;
-  logits[label] = static_cast<float>(logits[label] - exact_total);
+[[gnu::flatten]] void differentiate_row(const CrossEntropy args, int64_t row) {
+  const float* weights = args.logits + row * args.stride;
+  const int64_t label = args.labels[row];
+  const bool here = label >= 0 && label < args.classes;
+  const double gain = args.scale * __builtin_exp(args.results[row].top - args.results[row].log_sum);
+  const auto of_label = static_cast<float>(here ? weights[label] * gain - args.scale : 0);
   const Array gradient = args.gradient.values + row * args.gradient.stride;
-  const float gain = args.scale / total;
-  for_each_vector(args.classes, [&](int64_t i, auto lanes) {
-    store(gradient, i, load(logits + i, lanes) * gain, lanes);
+  for_each_vector(args.classes, [&, factor = static_cast<float>(gain)](int64_t i, auto lanes) {
+    store(gradient, i, load(weights + i, lanes) * factor, lanes);
   });
+  if (here) store(gradient, label, splat(of_label), 1);
 }
 
 }  // namespace
 
 void cross_entropy(const CrossEntropy& args) {
   parallel_ranges(args.rows, args.classes, [&](Range rows) {
-    for (int64_t row = rows.begin; row < rows.end; ++row) cross_entropy_row(args, row);
+    for (int64_t row = rows.begin; row < rows.end; ++row) {  // it stays in the L2 cache
+      if (args.phase != Phase::apply) measure_row(args, row);
+      if (args.phase != Phase::measure && args.gradient.values) differentiate_row(args, row);
+    }
   });
 }
 

@@ -17,6 +17,7 @@ void rotate(const Rotate& args);
 void cross_entropy(const CrossEntropy& args);
 void sum_rows(const SumRows& args);
 
+void sum_arrays(const SumArrays& arguments);
 double square_sum(Array values, int64_t count);
 void adam_step(const Weights& weights, const Adam& adam, float rate);
 SquareSums adam_advance(const Weights& weights, const Adam& adam);

@@ -8,14 +8,16 @@ namespace {
 /// Dropout on one token's features.
 class RowDropout {
  public:
-  RowDropout(const Dropout& dropout, int64_t row)
-      : dropout_(dropout), key_(on() ? dropout_row(dropout.token_keys[row], dropout.site, 0) : 0) {}
+  RowDropout(const Norm& args, int64_t row)
+      : dropout_(args.dropout),
+        key_(on() ? dropout_row(dropout_.token_keys[row], dropout_.site, 0) : 0),
+        columns_(as<Words>(kLaneNumbers) + static_cast<uint32_t>(args.first_column)) {}
 
   LAMBENT_INLINE Floats operator()(Floats x, int64_t column) const {
     if (!on()) return x;
-    const auto lanes = as<Words>(kLaneNumbers);
-    const Words pairs = dropout_pair(Words{} + key_, (lanes + static_cast<uint32_t>(column)) >> 1U);
-    const Words draws = (lanes & 1U) != 0 ? pairs : pairs << 16U;
+    const Words pairs =
+        dropout_pair(Words{} + key_, (columns_ + static_cast<uint32_t>(column)) >> 1U);
+    const Words draws = (columns_ & 1U) != 0 ? pairs : pairs << 16U;
     return draws >= (dropout_.threshold << 16U) ? x * dropout_.scale : Floats{};
   }
 
@@ -24,29 +26,38 @@ class RowDropout {
 
   Dropout dropout_;
   uint32_t key_;
+  Words columns_;
 };
 
 [[gnu::flatten]] void norm_row(const Norm args, int64_t row) {
   const int64_t start = row * args.width;
   const auto width = static_cast<float>(args.width);
   const Array sum = args.sum ? args.sum : args.x;
-  const RowDropout drop(args.dropout, row);
-  Floats total{};
-  for_each_vector(args.width, [&](int64_t i, auto lanes) {
-    Floats x = drop(load(args.x, start + i, lanes), i);
-    if (args.residual) x += load(args.residual, start + i, lanes);
-    total += args.sum ? store(sum, start + i, x, lanes) : x;
-  });
-  const float mean = args.centred ? sum_lanes(total) / width : 0;
-
-  Floats squares{};
-  for_each_vector(args.width, [&](int64_t i, auto lanes) {
-    const Floats centred = first_lanes(load(sum, start + i, lanes) - mean, lanes);
-    squares += centred * centred;
-  });
-  const float gain = 1 / __builtin_sqrtf(sum_lanes(squares) / width + args.eps);
+  float mean = 0;
+  float variance = 0;
+  if (args.phase == Phase::apply) {
+    mean = args.statistics[2 * row];
+    variance = args.statistics[2 * row + 1];
+  } else {
+    const RowDropout drop(args, row);
+    Floats total{};
+    for_each_vector(args.width, [&](int64_t i, auto lanes) {
+      Floats x = drop(load(args.x, start + i, lanes), i);
+      if (args.residual) x += load(args.residual, start + i, lanes);
+      total += args.sum ? store(sum, start + i, x, lanes) : x;
+    });
+    mean = args.centred ? sum_lanes(total) / width : 0;
+    Floats squares{};
+    for_each_vector(args.width, [&](int64_t i, auto lanes) {
+      const Floats centred = first_lanes(load(sum, start + i, lanes) - mean, lanes);
+      squares += centred * centred;
+    });
+    variance = sum_lanes(squares) / width;
+  }
+  const float gain = 1 / __builtin_sqrtf(variance + args.eps);
   args.statistics[2 * row] = mean;
-  args.statistics[2 * row + 1] = gain;
+  args.statistics[2 * row + 1] = args.phase == Phase::measure ? variance : gain;
+  if (args.phase == Phase::measure) return;
 
   for_each_vector(args.width, [&](int64_t i, auto lanes) {
     Floats y = (load(sum, start + i, lanes) - mean) * gain;
@@ -71,22 +82,27 @@ class RowDropout {
     return args.weight != nullptr ? gradient * load(args.weight + i, lanes) : gradient;
   };
 
-  Floats total{};
-  Floats along{};
-  for_each_vector(args.width, [&](int64_t i, auto lanes) {
-    const Floats given = load(gradients.out, start + i, lanes);
-    const Floats y = normalised(i, lanes);
-    const Floats gradient = weighted(given, i, lanes);
-    total += gradient;
-    along += gradient * y;
-    add_to(sums + i, given * y, lanes);
-    if (gradients.bias != nullptr) add_to(sums + args.width + i, given, lanes);
-  });
-  const float shift = args.centred ? sum_lanes(total) / width : 0;
-  const float slope = sum_lanes(along) / width;
+  float own_means[2];
+  float* means = args.phase == Phase::whole ? own_means : gradients.means + 2 * row;
+  if (args.phase != Phase::apply) {
+    Floats total{};
+    Floats along{};
+    for_each_vector(args.width, [&](int64_t i, auto lanes) {
+      const Floats given = load(gradients.out, start + i, lanes);
+      const Floats y = normalised(i, lanes);
+      const Floats gradient = weighted(given, i, lanes);
+      total += gradient;
+      along += gradient * y;
+      add_to(sums + i, given * y, lanes);
+      if (gradients.bias != nullptr) add_to(sums + args.width + i, given, lanes);
+    });
+    means[0] = args.centred ? sum_lanes(total) / width : 0;
+    means[1] = sum_lanes(along) / width;
+  }
+  if (args.phase == Phase::measure) return;
 
-  const RowDropout drop(args.dropout, row);
-  for_each_vector(args.width, [&](int64_t i, auto lanes) {
+  const RowDropout drop(args, row);
+  for_each_vector(args.width, [&, shift = means[0], slope = means[1]](int64_t i, auto lanes) {
     const Floats given = weighted(load(gradients.out, start + i, lanes), i, lanes);
     Floats gradient = (given - shift - normalised(i, lanes) * slope) * gain;
     if (gradients.sum) gradient += load(gradients.sum, start + i, lanes);
@@ -108,6 +124,7 @@ void norm_backward(const Norm& args, const NormGradients& gradients) {
       args.rows, 2 * args.width,
       [&](int64_t row, float* sums) { norm_backward_row(args, gradients, row, sums); },
       [&](const float* totals) {
+        if (args.phase == Phase::apply) return;
         deliver(gradients.weight, totals, args.width);
         deliver(gradients.bias, totals + args.width, args.width);
       });

@@ -13,6 +13,7 @@ extern const Table kTable{
     .rotate = rotate,
     .cross_entropy = cross_entropy,
     .sum_rows = sum_rows,
+    .sum_arrays = sum_arrays,
     .square_sum = square_sum,
     .adam_step = adam_step,
     .adam_advance = adam_advance,

@@ -14,6 +14,10 @@ Tensor pooled_empty(at::IntArrayRef sizes, const at::TensorOptions& options);
 Tensor pooled_empty(at::IntArrayRef sizes, at::IntArrayRef strides,
                     const at::TensorOptions& options);
 
+/// The most bytes that tensors took at one time since the last reset. On the CPU, pooled ones.
+int64_t peak_bytes(at::Device device);
+void reset_peak_bytes(at::Device device);
+
 /// A contiguous copy in pooled memory, outside autograd.
 Tensor pooled_copy(const Tensor& x, at::ScalarType dtype);
 

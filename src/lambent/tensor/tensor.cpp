@@ -1,5 +1,6 @@
-#include "lambent/ops/tensor.h"
+#include "lambent/tensor/tensor.h"
 
+#include <ATen/DeviceAccelerator.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
@@ -40,6 +41,16 @@ Tensor pooled_empty(at::IntArrayRef sizes, at::IntArrayRef strides,
   if (!options.device().is_cpu()) return at::empty_strided(sizes, strides, options);
   return at::detail::empty_strided_generic(sizes, strides, pool_allocator(), kCpu,
                                            options.dtype().toScalarType());
+}
+
+int64_t peak_bytes(at::Device device) {
+  if (device.is_cpu()) return pool::peak_bytes();
+  return at::accelerator::getDeviceStats(at::accelerator::getDeviceIndex()).allocated_bytes[0].peak;
+}
+
+void reset_peak_bytes(at::Device device) {
+  device.is_cpu() ? pool::reset_peak()
+                  : at::accelerator::resetPeakStats(at::accelerator::getDeviceIndex());
 }
 
 Tensor pooled_copy(const Tensor& x, at::ScalarType dtype) {

@@ -1,4 +1,4 @@
-#include "lambent/ops/autograd.h"
+#include "lambent/tensor/autograd.h"
 
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>

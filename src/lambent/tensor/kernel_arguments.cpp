@@ -1,4 +1,4 @@
-#include "lambent/ops/kernel_arguments.h"
+#include "lambent/tensor/kernel_arguments.h"
 
 #include <ATen/TensorSubclassLikeUtils.h>
 

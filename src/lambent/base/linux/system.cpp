@@ -42,6 +42,11 @@ void sync_path(const Path& path) {
   if (fsync(ReadDescriptor(path).get()) != 0 && errno != EINVAL) fail_on("write", path);
 }
 
+void move_into_place(const Path& finished, const Path& destination) {
+  if (rename(finished.c_str(), destination.c_str()) != 0) fail_on("write", destination);
+  sync_path(std::filesystem::absolute(destination).parent_path());
+}
+
 }  // namespace
 
 std::byte* map_pages(size_t bytes) {
@@ -103,10 +108,32 @@ void write_file(const Path& path, std::string_view bytes) {
   file.sync();
 }
 
-void publish(const Path& finished, const Path& destination) {
-  sync_path(finished);
-  if (rename(finished.c_str(), destination.c_str()) != 0) fail_on("write", destination);
-  sync_path(std::filesystem::absolute(destination).parent_path());
+void replace_file(const Path& path, std::string_view bytes) {
+  const Path draft = path.parent_path() / concat(".", path.filename().string(), ".partial");
+  write_file(draft, bytes);
+  move_into_place(draft, path);
+}
+
+void PartialFolder::discard(const Path& folder) {
+  const PartialFolder bin(folder);
+  if (rename(folder.c_str(), bin.path().c_str()) != 0) fail_on("delete", folder);
+}
+
+PartialFolder::PartialFolder(Path destination) : destination_(std::move(destination)) {
+  std::error_code error;
+  remove_all(path(), error);
+  if (!error) create_directories(path(), error);
+  if (error) fail_on("create", path(), error.value());
+}
+
+PartialFolder::~PartialFolder() {
+  std::error_code ignored;
+  remove_all(path(), ignored);
+}
+
+void PartialFolder::publish() const {
+  sync_path(path());
+  move_into_place(path(), destination_);
 }
 
 }  // namespace lambent

@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "lambent/ops/tensor.h"
+#include "lambent/tensor/tensor.h"
 
 namespace lambent::ops {
 

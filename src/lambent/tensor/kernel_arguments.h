@@ -5,7 +5,7 @@
 #include <initializer_list>
 
 #include "lambent/kernels/kernels.h"
-#include "lambent/ops/tensor.h"
+#include "lambent/tensor/tensor.h"
 
 namespace lambent::ops {
 

@@ -1,0 +1,22 @@
+#pragma once
+
+// A checkpoint is a folder of safetensors files and a manifest. Each tensor stands whole, in fp32,
+// under its Hugging Face name, so the layout that wrote it leaves no trace. docs/checkpoints.md has
+// the format. All ranks call these together, and all must see the same file system.
+
+#include "lambent/base/system.h"
+#include "lambent/engine/engine.h"
+
+namespace lambent {
+
+/// `run` is the caller's own JSON object. The folder appears whole, on the disk, or not at all.
+void save_checkpoint(const Path& folder, const Store& store, Engine& engine,
+                     const std::string& run);
+
+/// The `run` of a checkpoint.
+std::string checkpoint_run(const Path& folder);
+
+/// Each rank checks a share of the files, and reads the boxes that it holds.
+void load_checkpoint(const Path& folder, Store& store, Engine& engine);
+
+}  // namespace lambent

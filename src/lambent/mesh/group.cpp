@@ -1,0 +1,111 @@
+#include "lambent/mesh/group.h"
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "lambent/base/error.h"
+
+namespace lambent {
+namespace {
+
+int64_t bytes_of(const Tensor& x) { return static_cast<int64_t>(x.nbytes()); }
+
+/// Gloo and NCCL report a lost peer in their own ways.
+template <class Body>
+auto blaming_peers(const Body& body) {
+  try {
+    return body();
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception& error) {
+    const std::string_view text = error.what();
+    throw PeerError(-1,
+                    concat("lost contact with another rank: ", text.substr(0, text.find('\n'))));
+  }
+}
+
+Transfer copy_alone(const Tensor& to, const Tensor& from) {
+  if (to.const_data_ptr() != from.const_data_ptr()) to.view(from.sizes()).copy_(from);
+  return {};
+}
+
+}  // namespace
+
+void Transfer::wait() {
+  if (finish_) std::exchange(finish_, nullptr)();
+}
+
+Group::Group(const c10::intrusive_ptr<c10d::Backend>& backend, at::Device device)
+    : backend_(backend.get(), [backend](c10d::Backend* /*held by the capture*/) {}),
+      device_(device),
+      rank_(backend->getRank()),
+      size_(backend->getSize()) {}
+
+template <class Call>
+Transfer Group::launch(int64_t bytes, Timing timing, const Call& call) const {
+  *sent_ += bytes;
+  const c10::intrusive_ptr<c10d::Work> work =
+      blaming_peers([&] { return call(timing == kOverlap); });
+  if (!work) return {};  // NCCL ran it on the caller's stream
+  Transfer transfer([work] { blaming_peers([&] { work->wait(); }); });
+  if (timing == kNow) transfer.wait();
+  return transfer;
+}
+
+Transfer Group::all_reduce(const Tensor& x, Timing timing) const {
+  if (alone()) return {};
+  Tensors tensors{x};
+  return launch(2 * (size_ - 1) * bytes_of(x) / size_, timing,
+                [&](bool overlap) { return backend_->allreduce(tensors, {.asyncOp = overlap}); });
+}
+
+Transfer Group::all_gather(const Tensor& whole, const Tensor& part, Timing timing) const {
+  if (alone() || whole.numel() == 0) return copy_alone(whole, part);
+  Tensor out = whole.view(-1);
+  Tensor in = part.view(-1);
+  return launch((size_ - 1) * bytes_of(part), timing, [&](bool overlap) {
+    return backend_->_allgather_base(out, in, {.asyncOp = overlap});
+  });
+}
+
+Transfer Group::reduce_scatter(const Tensor& part, const Tensor& whole, Timing timing) const {
+  if (alone() || whole.numel() == 0) return copy_alone(part, whole);
+  Tensor out = part.view(-1);
+  Tensor in = whole.view(-1);
+  return launch((size_ - 1) * bytes_of(part), timing, [&](bool overlap) {
+    return backend_->_reduce_scatter_base(out, in, {.asyncOp = overlap});
+  });
+}
+
+Transfer Group::all_to_all(const Tensor& out, const Tensor& in, std::vector<int64_t> received,
+                           std::vector<int64_t> sent, Timing timing) const {
+  if (alone()) return copy_alone(out, in);
+  const int64_t rows = in.size(0);
+  Tensor output = out;
+  Tensor input = in;
+  return launch(
+      rows == 0 ? 0 : bytes_of(in) / rows * (rows - sent[rank_]), timing, [&](bool overlap) {
+        return backend_->alltoall_base(output, input, received, sent, {.asyncOp = overlap});
+      });
+}
+
+void Group::broadcast(const Tensor& x, int64_t from) const {
+  if (alone()) return;
+  Tensors tensors{x};
+  launch(rank_ == from ? bytes_of(x) : 0, kNow, [&](bool overlap) {
+    return backend_->broadcast(tensors, {.rootRank = from, .asyncOp = overlap});
+  });
+}
+
+std::vector<std::vector<int64_t>> Group::share(const std::vector<int64_t>& values) const {
+  if (alone()) return {values};
+  const Tensor mine = at::tensor(values).to(device_);
+  const Tensor all = mine.new_empty({size_, mine.numel()});
+  all_gather(all, mine);
+  std::vector<std::vector<int64_t>> rows;
+  for (const Tensor& row : all.cpu().unbind()) {
+    rows.emplace_back(row.const_data_ptr<int64_t>(), row.const_data_ptr<int64_t>() + row.numel());
+  }
+  return rows;
+}
+
+}  // namespace lambent

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+
+#include "lambent/base/layout.h"
+#include "lambent/mesh/group.h"
+
+namespace lambent {
+
+/// All the ranks of a job. By default, this process alone.
+struct Cluster {
+  using Partition = std::vector<std::vector<int64_t>>;
+
+  Group world;
+  /// Makes a group of each list of ranks, and returns this rank's. All ranks call it together.
+  std::function<Group(const Partition&)> split;
+};
+
+/// This rank's groups under a layout. Ranks are numbered with the column changing fastest, then
+/// the row, the place in the sequence and the data, so the busiest groups share a machine.
+struct Mesh {
+  Mesh() = default;
+  /// All ranks call it together.
+  Mesh(const Cluster& cluster, const Layout& layout);
+
+  /// Which of the layout.batch_parts() shares of a step's sequences this rank works on.
+  int64_t batch_part() const {
+    return replicas.rank() / layout.sequence * layout.rows + rows.rank();
+  }
+
+  Layout layout;
+  Group world;     ///< whose sent_bytes() counts the others' too
+  Group columns;   ///< one row of the grid: the same tokens, other features
+  Group rows;      ///< one column of the grid: the same features, other sequences
+  Group sequence;  ///< the same sequences, other tokens
+  Group replicas;  ///< this place in every grid: the sequence and data axes
+  Group holders;   ///< this column in every grid: rows and replicas
+};
+
+}  // namespace lambent

@@ -1,0 +1,214 @@
+"""When a rank fails, all stop soon, with one message and no orphans. Also ranks from launchers."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from background import Background, flags, until
+from lambent.charts import read_metrics
+from lambent.ranks import Launch
+from matching import assert_close, assert_weights_match
+from safetensors.torch import load_file
+from tiny_models import make_ids, make_model
+
+import lambent
+
+
+@pytest.fixture
+def job(tmp_path):
+    make_model(tmp_path / "in", "gpt2", attn_pdrop=0.1, embd_pdrop=0.1, resid_pdrop=0.1)
+    make_ids(tmp_path / "ids.npy", 23, 40)
+    return {
+        "model": tmp_path / "in",
+        "data": tmp_path / "ids.npy",
+        "out": tmp_path / "out",
+        "precision": "fp32",
+        "batch": 5,
+        "steps": 10**6,
+        "lr": 0.01,
+    }
+
+
+@pytest.fixture
+def running(job):
+    run = Background(job | {"tensor": "2x2", "timeout": 2})
+    run.wait_for_step(2)
+    return run
+
+
+def errors(text):
+    assert "Traceback" not in text
+    return re.findall("^error: .*", text, re.MULTILINE)
+
+
+@pytest.mark.parametrize("rank", [0, 3])
+def test_a_killed_rank_is_named(running, rank):
+    running.signal(signal.SIGKILL, rank)
+    (message,) = errors(running.finish(1, seconds=10))
+    assert message.startswith(f"error: rank {rank} was killed by signal 9")
+
+
+def test_a_stalled_rank_is_named(running):
+    running.signal(signal.SIGSTOP, rank=3)
+    assert errors(running.finish(1, seconds=10)) == ["error: rank 3 did not answer within 2 s."]
+
+
+def test_a_killed_launcher_leaves_no_rank(running):
+    assert len(running.members()) == 5
+    running.signal(signal.SIGKILL)
+    running.finish(-signal.SIGKILL, seconds=10)
+
+
+def test_a_rank_that_throws_is_named(job, running):
+    ids = np.load(job["data"], mmap_mode="r+")
+    ids[:, 0] = 1000
+    ids.flush()
+    (message,) = errors(running.finish(1, seconds=10))
+    assert re.match(r"error: rank \d: .*the token id 1000 .* is outside", message)
+
+
+def test_local_ranks_open_no_socket(running):
+    def sockets(pid):
+        return {
+            str(link.readlink()) for link in Path(f"/proc/{pid}/fd").iterdir() if link.is_socket()
+        }
+
+    launcher, *ranks = running.members()
+    assert all(sockets(rank) <= sockets(launcher) for rank in ranks)
+    tables = "".join(path.read_text() for path in Path("/proc/net").glob("tcp*"))
+    assert not any(f" {name[8:-1]} " in tables for name in sockets(launcher))
+
+
+def test_which_environments_mean_a_launcher():
+    assert Launch.find({"RANK": "3", "WORLD_SIZE": "4", "LOCAL_RANK": "1"}) == Launch(3, 4, 1)
+    assert Launch.find(
+        {"SLURM_PROCID": "5", "SLURM_STEP_NUM_TASKS": "8", "SLURM_LOCALID": "1"}
+    ) == Launch(5, 8, 1)
+    assert (
+        Launch.find({"SLURM_PROCID": "0", "SLURM_NTASKS": "8"}) is None
+    )  # the batch script itself
+    assert Launch.find({"RANK": "0", "WORLD_SIZE": "1"}) is None
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.fixture
+def srun(tmp_path):
+    """Starts tasks as srun would, each on a node of its own, so that they talk through Gloo."""
+    (tmp_path / "scontrol").write_text("#!/bin/sh\necho 127.0.0.1\necho other\n")
+    (tmp_path / "scontrol").chmod(0o755)
+    step = {
+        "PATH": f"{tmp_path}:{os.environ['PATH']}",
+        "SLURM_STEP_NODELIST": "node[1-4]",
+        "SLURM_JOB_ID": str(free_port()),
+        "SLURM_STEP_ID": "0",
+        "SLURM_LOCALID": "0",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "OMP_NUM_THREADS": "1",
+    }
+    tasks = []
+
+    def start(count, options):
+        for rank in map(str, range(count)):
+            place = {"SLURM_STEP_NUM_TASKS": str(count), "SLURM_PROCID": rank, "SLURM_NODEID": rank}
+            command = [sys.executable, "-m", "lambent", "train", *flags(options)]
+            tasks.append(
+                subprocess.Popen(
+                    command, env=os.environ | step | place, stderr=subprocess.PIPE, text=True
+                )
+            )
+        return tasks
+
+    yield start
+    for task in tasks:
+        task.kill()
+        task.wait()
+
+
+def assert_same_as_alone(job):
+    alone = lambent.train(**job | {"out": job["out"].with_name("alone")})
+    for ours, theirs in zip(read_metrics(job["out"]), alone.metrics, strict=True):
+        for key in theirs.keys() & {"loss", "grad_norm", "eval_loss"}:
+            assert_close(ours[key], theirs[key])
+    assert_weights_match(
+        *(
+            load_file(f / "model.safetensors")
+            for f in (job["out"] / "model", alone.model, job["model"])
+        )
+    )
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [{"tensor": 2, "sequence": 2, "sequence_mode": "ring"}, {"tensor": "2x1", "zero": 2}],
+    ids=str,
+)
+def test_slurm_tasks_on_gloo_give_the_one_process_result(job, srun, layout):
+    job |= {"steps": 10, "save_every": 5}
+    for task in srun(4, job | layout):
+        assert task.wait(120) == 0, task.stderr.read()
+    assert_same_as_alone(job)
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+def test_on_gloo_one_rank_names_the_one_that_failed(job, srun, number):
+    first, second, third = srun(3, job | {"timeout": 8})
+    until(
+        lambda: (
+            (job["out"] / "metrics.jsonl").exists()
+            and '"loss"' in (job["out"] / "metrics.jsonl").read_text()
+        )
+    )
+    second.send_signal(number)
+    seconds = 10 if number == signal.SIGKILL else 20
+    assert (first.wait(seconds), third.wait(seconds)) == (1, 1)
+    (message,) = errors(first.stderr.read() + third.stderr.read())
+    assert message.startswith("error: rank 1 stopped or stalled")
+
+
+@pytest.mark.namespaces
+def test_torchrun_across_two_network_namespaces_gives_the_one_process_result(job):
+    job["steps"] = 10
+    hosts = [f"lambent{os.getpid()}-{node}" for node in (0, 1)]
+
+    def ip(command):
+        subprocess.run(["ip", *command.split()], check=True)
+
+    try:
+        for host in hosts:
+            ip(f"netns add {host}")
+        ip(f"link add wire netns {hosts[0]} type veth peer name wire netns {hosts[1]}")
+        nodes = []
+        for node, host in enumerate(hosts):
+            for command in (
+                f"address add 10.77.0.{node + 1}/24 dev wire",
+                "link set wire up",
+                "link set lo up",
+            ):
+                ip(f"-n {host} {command}")
+            torchrun = f"-m torch.distributed.run --nnodes 2 --nproc-per-node 2 --node-rank {node} --master-addr 10.77.0.1 -m lambent train"
+            command = [
+                "ip",
+                "netns",
+                "exec",
+                host,
+                sys.executable,
+                *torchrun.split(),
+                *flags(job | {"tensor": 2, "zero": 3}),
+            ]
+            nodes.append(subprocess.Popen(command, env=os.environ | {"GLOO_SOCKET_IFNAME": "wire"}))
+        assert [node.wait(180) for node in nodes] == [0, 0]
+    finally:
+        for host in hosts:
+            subprocess.run(["ip", "netns", "delete", host], check=False)
+    assert_same_as_alone(job)
