@@ -1,15 +1,13 @@
 """lambent.evaluate and sampling, against transformers. Ours include loading the weights."""
 
 import json
-import tempfile
 from pathlib import Path
 
-import numpy as np
 import torch
 import transformers
+from contenders import ids_in, job_folder, peer_model
 from lambent.native import core
 from shapes import CONFIGS
-from step import peer_model, write_job
 from timing import Machine, alternate, heading, row
 
 import lambent
@@ -18,8 +16,7 @@ _TOKENS = 128
 
 
 def _compare(name: str, folder: Path, machine: Machine, rounds: int) -> None:
-    write_job(folder, CONFIGS[name], 8, 1024)
-    ids = torch.from_numpy(np.load(folder / "ids.npy"))
+    ids = ids_in(folder)
     model = peer_model(folder)
     model.config.eos_token_id = model.generation_config.eos_token_id = None
     model.save_pretrained(folder)
@@ -50,5 +47,5 @@ def run(machine: Machine, rounds: int) -> None:
     transformers.logging.disable_progress_bar()
     heading("Evaluation and sampling", ["Model", "Job", "s", "transformers' s", "Speed-up"])
     for name in ("GPT-2", "SmolLM2-135M"):
-        with tempfile.TemporaryDirectory() as folder:
-            _compare(name, Path(folder), machine, rounds)
+        with job_folder(CONFIGS[name], 8, 1024) as folder:
+            _compare(name, folder, machine, rounds)

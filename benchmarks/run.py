@@ -8,7 +8,16 @@ import torch
 from lambent.native import core
 from timing import Machine
 
-SUITES = ["optimizers", "attention", "step", "inference"]
+SUITES = [
+    "optimizers",
+    "attention",
+    "step",
+    "inference",
+    "collectives",
+    "data",
+    "parallel",
+    "costs",
+]
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ def _llama(vocabulary: int, width: int, layers: int, heads: int, key_heads: int,
         num_attention_heads=heads,
         num_key_value_heads=key_heads,
         intermediate_size=mlp,
-        max_position_embeddings=8192,
+        max_position_embeddings=131072,
         tie_word_embeddings=True,
         use_cache=False,
     )
@@ -24,6 +24,18 @@ CONFIGS = {
     "GPT-2": transformers.GPT2Config(use_cache=False),
     "SmolLM2-135M": _llama(49152, 576, 30, 9, 3, 1536),
     "Llama, 4 layers of 256": _llama(2048, 256, 4, 4, 2, 768),
+    "Llama, 8 layers of 768": _llama(16384, 768, 8, 12, 4, 2048),
+    "Llama, 24 layers of 512": _llama(2048, 512, 24, 8, 4, 1536),
+    "Llama, 2 layers of 128": _llama(256, 128, 2, 2, 2, 384),
+    "GPT-2, 4 layers of 256": transformers.GPT2Config(
+        vocab_size=256,
+        n_positions=64,
+        n_embd=256,
+        n_layer=4,
+        n_head=16,
+        bos_token_id=0,
+        eos_token_id=0,
+    ),
 }
 
 

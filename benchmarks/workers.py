@@ -1,48 +1,73 @@
 """A contender in processes of its own, which have their own memory, threads and ranks."""
 
 import multiprocessing
+import os
 import re
+import tempfile
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Self
 
+import torch
 from timing import Task
 
 
-def _serve(pipe: Connection, prepare: Callable[..., Task], arguments: tuple[Any, ...]) -> None:
-    task = prepare(*arguments)
+def _serve(
+    pipe: Connection, prepare: Callable[[], Task], rank: int, ranks: int, folder: str
+) -> None:
+    if ranks > 1:
+        os.environ.update(GLOO_SOCKET_IFNAME="lo", GROUP_RANK="0")
+        torch.set_num_threads(max(torch.get_num_threads() // ranks, 1))
+        torch.distributed.init_process_group(
+            "gloo", f"file://{folder}/store", rank=rank, world_size=ranks
+        )
+    task = prepare()
     pipe.send(None)
     while pipe.recv():
         task()
         pipe.send(None)
+    os._exit(0)
 
 
 class Workers:
-    """Calling it runs the task that prepare(*arguments) returned."""
+    """Calling it runs the task that prepare() returned, on each rank. Ranks have Gloo set up."""
 
-    def __init__(self, prepare: Callable[..., Task], *arguments: Any) -> None:
+    def __init__(self, prepare: Callable[[], Task], ranks: int = 1) -> None:
         context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
-        self._process = context.Process(
-            target=_serve, args=(theirs, prepare, arguments), daemon=True
-        )
-        self._process.start()
-        theirs.close()
-        self._pipe.recv()
+        self._pipes: list[Any] = []
+        self._processes = []
+        self._folder = tempfile.TemporaryDirectory()
+        for rank in range(ranks):
+            ours, theirs = context.Pipe()
+            process = context.Process(
+                target=_serve, args=(theirs, prepare, rank, ranks, self._folder.name), daemon=True
+            )
+            process.start()
+            theirs.close()
+            self._pipes.append(ours)
+            self._processes.append(process)
+        self._gather()
+
+    def _gather(self) -> None:
+        for pipe in self._pipes:
+            pipe.recv()
 
     def __call__(self) -> None:
-        self._pipe.send(True)
-        self._pipe.recv()
+        for pipe in self._pipes:
+            pipe.send(True)
+        self._gather()
 
     def peak_bytes(self) -> int:
-        """Resident memory, the interpreter and its libraries included."""
-        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        """The first rank's resident memory, the interpreter and its libraries included."""
+        status = Path(f"/proc/{self._processes[0].pid}/status").read_text()
         return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._pipe.send(False)
-        self._process.join()
+        for pipe, process in zip(self._pipes, self._processes, strict=True):
+            pipe.send(False)
+            process.join()
+        self._folder.cleanup()

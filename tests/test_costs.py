@@ -12,7 +12,7 @@ WIDTH, LENGTH, BATCH = 96, 192, 4
 
 
 def costs(folder, layers, length=LENGTH, batch=BATCH, width=WIDTH, **layout):
-    """The second step's line, for a GPT-2 in fp32. Its peak leaves out what the test process holds."""
+    """The second step's line, for a GPT-2 in fp32. Its peak leaves out what the tests hold."""
     transformers.GPT2Config(
         vocab_size=96,
         n_embd=width,

@@ -196,7 +196,8 @@ def test_torchrun_across_two_network_namespaces_gives_the_one_process_result(job
                 "link set lo up",
             ):
                 ip(f"-n {host} {command}")
-            torchrun = f"-m torch.distributed.run --nnodes 2 --nproc-per-node 2 --node-rank {node} --master-addr 10.77.0.1 -m lambent train"
+            torchrun = f"-m torch.distributed.run --nnodes 2 --nproc-per-node 2 --node-rank {node}"
+            torchrun += " --master-addr 10.77.0.1 -m lambent train"
             command = [
                 "ip",
                 "netns",

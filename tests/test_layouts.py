@@ -256,11 +256,11 @@ def test_evaluation_and_the_saved_model(check, tmp_path, layout):
     [
         (
             {"tensor": "1x5"},
-            "--tensor 1x5 splits the 12 attention heads over 5 columns; use 1, 2, 3, 4, 6 or 12 columns",
+            "1x5 splits the 12 attention heads over 5 columns; use 1, 2, 3, 4, 6 or 12 columns",
         ),
         (
             {"tensor": "2x2", "ranks": 6},
-            "takes 4 ranks, which do not divide 6; use 4 or 8 ranks, or axes whose product is 1, 2, 3 or 6",
+            "do not divide 6; use 4 or 8 ranks, or axes whose product is 1, 2, 3 or 6",
         ),
         (
             {"sequence": 5, "sequence_mode": "ulysses"},

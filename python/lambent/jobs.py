@@ -88,7 +88,8 @@ def _summary(job: "_core.TrainJob", trainer: "_core.Trainer") -> str:
     options = json.loads(trainer.options())
     start = "from scratch" if options["from_scratch"] else "pretrained"
     return (
-        "{millions:,.1f}M parameters, {start}, in {precision} on {device}; {optimizer} at lr {lr:g}\n"
+        "{millions:,.1f}M parameters, {start}, in {precision} on {device}; "
+        "{optimizer} at lr {lr:g}\n"
         "{job.sequences:,} sequences of {context:,} tokens ({job.held_out:,} more held out), "
         "{batch} a step; {job.layout}"
     ).format(

@@ -1,0 +1,18 @@
+"""Data parallelism and ZeRO."""
+
+import contenders
+from ranks_step import compare
+from timing import Machine
+
+
+def run(_: Machine, rounds: int) -> None:
+    peers = [(contenders.ddp, 1), (contenders.fsdp2, 3)]
+    compare(
+        "Data parallelism on two ranks",
+        [
+            (name, 2, 1024, peer, [{"zero": zero}])
+            for name in ("GPT-2", "SmolLM2-135M")
+            for peer, zero in peers
+        ],
+        rounds,
+    )
