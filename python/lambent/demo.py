@@ -13,6 +13,13 @@ from lambent.display import say
 _SECONDS = 40
 _MOST_STEPS = 400  # more would overfit the text
 _BATCH, _CONTEXT = 16, 128
+_LAYOUT = """
+Four ranks on a 2x2 grid each hold a quarter of every weight and activation:
+
+                   features 0-127   features 128-255
+  sequences 1-8        rank 0            rank 1
+  sequences 9-16       rank 2            rank 3
+"""
 
 
 def demo(out: str | None = None, steps: int | None = None) -> None:
@@ -21,6 +28,7 @@ def demo(out: str | None = None, steps: int | None = None) -> None:
     # Topics repeat whole paragraphs, which would put training text into the held-out set.
     paragraphs = dict.fromkeys("\n\n".join(topics.values()).split("\n\n"))
     say("Training a small Llama with LAMB on Python's language reference.")
+    say(_LAYOUT)
     with tempfile.TemporaryDirectory() as scratch:
         text = Path(scratch, "python-reference.txt")
         text.write_text("\n\n".join(paragraphs), encoding="utf-8")
@@ -31,6 +39,8 @@ def demo(out: str | None = None, steps: int | None = None) -> None:
             batch=_BATCH,
             context=_CONTEXT,
             dropout=0.1,
+            tensor="2x2",
+            device="cpu",
             steps=_steps_for_this_machine() if steps is None else steps,
         )
     say("A sample:\n")
