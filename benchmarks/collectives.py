@@ -1,6 +1,7 @@
 """The shared-memory backend against Gloo, between two ranks, through torch.distributed."""
 
 import warnings
+from collections.abc import Callable
 from functools import partial
 from statistics import geometric_mean
 
@@ -22,7 +23,7 @@ def _time(size: int, rounds: int) -> dict[str, list[float]]:
     warnings.simplefilter("ignore", FutureWarning)  # the names that every supported torch has
     groups = {"ours": dist.group.WORLD, "gloo": dist.new_group(backend="gloo")}
     whole, other, part = torch.zeros(size // 4), torch.zeros(size // 4), torch.zeros(size // 8)
-    calls = {
+    calls: dict[str, Callable[..., object]] = {
         "all-reduce": partial(dist.all_reduce, whole),
         "reduce-scatter": partial(dist.reduce_scatter_tensor, part, whole),
         "all-gather": partial(dist.all_gather_into_tensor, whole, part),

@@ -3,8 +3,11 @@
 All steps have a forward and a backward pass, clipping and an update. Peers get fused AdamW.
 """
 
+import importlib
 import json
+import os
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -119,6 +122,31 @@ def fsdp2(folder: Path) -> Task:
     return _on_rows(model, folder, split=True)
 
 
+def deepspeed(folder: Path) -> Task:
+    """ZeRO-1 on DeepSpeed's CPU path, which is not among the test requirements."""
+    os.environ.update(
+        DS_ACCELERATOR="cpu", LOCAL_RANK=str(dist.get_rank()), LOCAL_SIZE=str(dist.get_world_size())
+    )
+    model = peer_model(folder)
+    ids = ids_in(folder).chunk(dist.get_world_size())[dist.get_rank()]
+    config = {
+        "train_micro_batch_size_per_gpu": len(ids),
+        "gradient_clipping": 1.0,
+        "zero_optimization": {"stage": 1},
+        "bf16": {"enabled": Machine().precision == "bf16"},
+    }
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
+    engine = importlib.import_module("deepspeed").initialize(
+        model=model, optimizer=optimizer, config=config
+    )[0]
+
+    def step() -> None:
+        engine.backward(engine(input_ids=ids, labels=ids).loss)
+        engine.step()
+
+    return step
+
+
 def dtensor(folder: Path) -> Task:
     """PyTorch's tensor parallelism for a Llama's blocks, as in its tutorial."""
     from torch.distributed.device_mesh import init_device_mesh
@@ -143,6 +171,7 @@ def ulysses(folder: Path) -> Task:
     import transformers
     from torch.distributed.nn.functional import all_to_all_single
 
+    warnings.simplefilter("ignore", FutureWarning)  # the name that every supported torch has
     count = dist.get_world_size()
 
     def trade(x: torch.Tensor, split: int, join: int) -> torch.Tensor:

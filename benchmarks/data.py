@@ -1,5 +1,7 @@
 """Data parallelism and ZeRO."""
 
+import importlib.util
+
 import contenders
 from ranks_step import compare
 from timing import Machine
@@ -7,6 +9,8 @@ from timing import Machine
 
 def run(_: Machine, rounds: int) -> None:
     peers = [(contenders.ddp, 1), (contenders.fsdp2, 3)]
+    if importlib.util.find_spec("deepspeed"):
+        peers.append((contenders.deepspeed, 1))
     compare(
         "Data parallelism on two ranks",
         [

@@ -17,6 +17,8 @@ SUITES = [
     "data",
     "parallel",
     "costs",
+    "video",
+    "tuned",
 ]
 
 

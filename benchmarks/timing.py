@@ -10,16 +10,16 @@ from lambent.native import core
 Task = Callable[[], object]
 
 
-def alternate(tasks: Mapping[str, Task], rounds: int) -> dict[str, float]:
-    """Each task's median seconds, after two turns to warm up."""
+def alternate(tasks: Mapping[str, Task], rounds: int, warm_ups: int = 2) -> dict[str, float]:
+    """Each task's median seconds."""
     times: dict[str, list[float]] = {name: [] for name in tasks}
-    for _ in range(rounds + 2):
+    for _ in range(rounds + warm_ups):
         for name, task in tasks.items():
             time.sleep(0.02)  # the last contender's threads stop spinning
             start = time.perf_counter()
             task()
             times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(values[2:]) for name, values in times.items()}
+    return {name: statistics.median(values[warm_ups:]) for name, values in times.items()}
 
 
 class Machine:

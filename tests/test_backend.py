@@ -105,6 +105,15 @@ def check_strides_futures_and_subgroups():
     works = [dist.all_reduce(mine(size), async_op=True) for size in SIZES]
     for size, work in reversed(list(zip(SIZES, works, strict=True))):
         assert work.get_future().wait()[0].equal(in_order(everyones(size)))
+
+    def reduce_again(future):  # as DDP's PowerSGD hook does
+        return dist.all_reduce(future.value()[0], async_op=True).get_future().wait()
+
+    time.sleep(0.1 if rank == 0 else 0)  # so that the others' callbacks run on their workers
+    assert (
+        dist.all_reduce(torch.ones(1), async_op=True).get_future().then(reduce_again).wait()[0]
+        == world**2
+    )
     ends = dist.new_group([0, world - 1])
     if rank in (0, world - 1):
         dist.all_reduce(x := mine(9), group=ends)
@@ -151,6 +160,8 @@ def test_a_script_under_torchrun_needs_only_the_name(tmp_path):
         "dist.all_reduce(x := torch.ones(1))\n"
         "assert x.item() == 2\n"
         "dist.destroy_process_group()\n"
+        "dist.init_process_group('lambent')\n"
+        "dist.barrier()\n"
     )
     command = [
         sys.executable,
@@ -236,6 +247,7 @@ def test_a_dead_peer_is_noticed_though_its_child_lives(tmp_path, call):
             lambda r: dist.all_reduce(torch.ones(1), dist.ReduceOp.BAND),
             "cannot take the and of Float",
         ),
+        (lambda r: dist.all_reduce(torch.ones(1).expand(4)), "expanded tensor"),
         (lambda r: time.sleep(60 * r), "rank 1 did not answer within 1 s"),
     ],
 )

@@ -16,23 +16,15 @@ from lambent.native import core
 from matching import assert_close, assert_weights_match
 from safetensors.torch import load_file
 from tiny_models import job as plan
-from tiny_models import make_ids, make_model
+from tiny_models import job_with_dropout, make_ids, make_model
 
 import lambent
 
 
 @pytest.fixture
 def job(tmp_path):
-    make_model(tmp_path / "in", "gpt2", attn_pdrop=0.1, embd_pdrop=0.1, resid_pdrop=0.1)
-    make_ids(tmp_path / "ids.npy", 23, 40)
-    return {
-        "model": tmp_path / "in",
-        "data": tmp_path / "ids.npy",
-        "out": tmp_path / "out",
-        "precision": "fp32",
-        "batch": 5,
+    return job_with_dropout(tmp_path) | {
         "steps": 10,
-        "lr": 0.01,
         "save_every": 3,
         "eval_every": 2,
         "resume": True,
@@ -219,9 +211,7 @@ def test_a_full_disk_is_named_and_loses_no_checkpoint(tmp_path, job, ranks):
 
 
 def test_a_diverging_run_stops_on_all_ranks_and_keeps_its_checkpoints(job):
-    with pytest.raises(
-        lambent.Error, match=r"the run has diverged.* The checkpoint of step \d+ is kept"
-    ):
+    with pytest.raises(lambent.Error, match=r"the run has diverged.* Its checkpoints are kept"):
         lambent.train(
             **job
             | {"ranks": 2, "optimizer": "sgd", "lr": 1e8, "clip": 0, "steps": 100, "save_every": 1}
@@ -245,12 +235,12 @@ def test_kills_at_random_moments_lose_nothing(tmp_path, job, layout):
         time.sleep(moments.random() * 0.01)
         run.signal(signal.SIGKILL)
         run.finish(-signal.SIGKILL)
-        torn += (job["out"] / "checkpoints/.partial").exists()
+        torn += any(job["out"].glob("checkpoints/.partial*"))
     assert torn > 0
     shutil.copytree(job["out"], tmp_path / "other")
     Background(job).finish()
     assert_identical(job["out"], tmp_path / "whole")
-    assert not list(job["out"].glob("**/.partial"))
+    assert not list(job["out"].glob("**/.partial*"))
     lambent.train(
         **job | {"out": tmp_path / "other", "ranks": 4, "tensor": 2, "zero": 1, "save_every": None}
     )

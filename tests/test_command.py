@@ -37,6 +37,8 @@ def test_the_demo_trains_offline_and_its_model_evaluates_and_samples(tmp_path, m
     assert losses[-1] < losses[0] - 1
     assert re.search(r"step 30/30  loss [\d.]+  [\d,]+ tokens/s  0:00:00 left", demo.stderr)
     assert demo.stdout.startswith("The “for” statement")
+    assert "4 ranks: tensor 2x2" in demo.stderr
+    assert (tmp_path / "lambent-demo/video.gif").read_bytes().startswith(b"GIF")
 
     model = str(tmp_path / "lambent-demo/model")
     (tmp_path / "a.txt").write_text("The value of the expression is returned.")

@@ -12,27 +12,20 @@ import numpy as np
 import pytest
 from background import Background, flags, until
 from lambent.charts import read_metrics
+from lambent.distributed import fork
+from lambent.native import core
 from lambent.ranks import Launch
 from matching import assert_close, assert_weights_match
 from safetensors.torch import load_file
-from tiny_models import make_ids, make_model
+from tiny_models import job as plan
+from tiny_models import job_with_dropout, make_ids
 
 import lambent
 
 
 @pytest.fixture
 def job(tmp_path):
-    make_model(tmp_path / "in", "gpt2", attn_pdrop=0.1, embd_pdrop=0.1, resid_pdrop=0.1)
-    make_ids(tmp_path / "ids.npy", 23, 40)
-    return {
-        "model": tmp_path / "in",
-        "data": tmp_path / "ids.npy",
-        "out": tmp_path / "out",
-        "precision": "fp32",
-        "batch": 5,
-        "steps": 10**6,
-        "lr": 0.01,
-    }
+    return job_with_dropout(tmp_path) | {"steps": 10**6}
 
 
 @pytest.fixture
@@ -65,10 +58,14 @@ def test_a_killed_launcher_leaves_no_rank(running):
     running.finish(-signal.SIGKILL, seconds=10)
 
 
-def test_a_rank_that_throws_is_named(job, running):
-    ids = np.load(job["data"], mmap_mode="r+")
+def spoil(data):
+    ids = np.load(data, mmap_mode="r+")
     ids[:, 0] = 1000
     ids.flush()
+
+
+def test_a_rank_that_throws_is_named(job, running):
+    spoil(job["data"])
     (message,) = errors(running.finish(1, seconds=10))
     assert re.match(r"error: rank \d: .*the token id 1000 .* is outside", message)
 
@@ -160,20 +157,24 @@ def test_slurm_tasks_on_gloo_give_the_one_process_result(job, srun, layout):
     assert_same_as_alone(job)
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
-def test_on_gloo_one_rank_names_the_one_that_failed(job, srun, number):
-    first, second, third = srun(3, job | {"timeout": 8})
-    until(
-        lambda: (
-            (job["out"] / "metrics.jsonl").exists()
-            and '"loss"' in (job["out"] / "metrics.jsonl").read_text()
-        )
-    )
-    second.send_signal(number)
-    seconds = 10 if number == signal.SIGKILL else 20
-    assert (first.wait(seconds), third.wait(seconds)) == (1, 1)
-    (message,) = errors(first.stderr.read() + third.stderr.read())
-    assert message.startswith("error: rank 1 stopped or stalled")
+@pytest.mark.parametrize(
+    ("rank", "number", "message"),
+    [
+        (1, signal.SIGKILL, "rank 1 stopped or stalled"),
+        (2, signal.SIGSTOP, "rank 2 stopped or stalled"),
+        (0, signal.SIGKILL, "rank 0, or its machine, stopped"),
+        (None, None, r"rank \d: .*the token id 1000"),
+    ],
+)
+def test_on_gloo_one_rank_names_the_one_that_failed(job, srun, rank, number, message):
+    tasks = srun(4, job | {"tensor": "2x2", "timeout": 8})
+    metrics = job["out"] / "metrics.jsonl"
+    until(lambda: metrics.exists() and '"loss"' in metrics.read_text())
+    others = [task for r, task in enumerate(tasks) if r != rank]
+    tasks[rank].send_signal(number) if number else spoil(job["data"])
+    until(lambda: all(task.poll() == 1 for task in others), 18 if number == signal.SIGSTOP else 10)
+    (line,) = errors("".join(task.stderr.read() for task in others))
+    assert re.match(f"error: {message}", line)
 
 
 @pytest.mark.namespaces
@@ -213,3 +214,13 @@ def test_torchrun_across_two_network_namespaces_gives_the_one_process_result(job
         for host in hosts:
             subprocess.run(["ip", "netns", "delete", host], check=False)
     assert_same_as_alone(job)
+
+
+def test_ranks_with_different_data_are_refused(tmp_path, job):
+    make_ids(tmp_path / "other.npy", 23, 40, vocabulary=50)
+    plans = [
+        plan(**job | {"ranks": 2, "data": data}) for data in (job["data"], tmp_path / "other.npy")
+    ]
+    with pytest.raises(lambent.Error, match="ranks 0 and 1 differ in their model, data"):
+        fork(lambda cluster: core.Trainer(plans[cluster.rank], cluster), 2, 60)
+    assert not job["out"].exists()

@@ -155,3 +155,16 @@ def test_unknown_weights_do_not_pass_for_none(tmp_path, job):
     (tmp_path / "in/model.safetensors").rename(tmp_path / "in/weights.gguf")
     with pytest.raises(lambent.Error, match=r"has weights\.gguf but neither"):
         lambent.train(model=tmp_path / "in", data=tmp_path / "ids.npy", out=tmp_path / "out")
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_weights_after_an_unpadded_header_open_on_any_ranks(tmp_path, family):
+    model = make_model(tmp_path / "in", family)
+    ids = make_ids(tmp_path / "ids.npy", 3, 20)
+    whole = (file := tmp_path / "in/model.safetensors").read_bytes()
+    (length,) = struct.unpack("<Q", whole[:8])
+    file.write_bytes(
+        struct.pack("<Q", length + 1) + whole[8 : 8 + length] + b" " + whole[8 + length :]
+    )
+    for layout in ({}, {"tensor": "3x2"}):
+        assert_close(loss(tmp_path, **layout), model(input_ids=ids, labels=ids).loss.item())

@@ -250,6 +250,15 @@ def test_rotary(instruction_set, dtype, width, leading):
     x = randn(2, 3, 19, width, dtype=dtype)
     assert_agree(lambda x: ops.rotary(x, angles.cos(), angles.sin()), oracle, [x])
 
+    def on_neighbours(x):
+        return (
+            oracle(torch.cat([x[..., ::2], x[..., 1::2]], -1)).unflatten(-1, (2, -1)).mT.flatten(-2)
+        )
+
+    assert_agree(
+        lambda x: ops.rotary(x, angles.cos(), angles.sin(), neighbours=True), on_neighbours, [x]
+    )
+
 
 @DTYPES
 @settings(max_examples=10)

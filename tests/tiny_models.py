@@ -51,6 +51,14 @@ def make_ids(path, *shape, vocabulary=VOCABULARY):
     return torch.from_numpy(ids)
 
 
+def job_with_dropout(folder):
+    """The options of a run, but for its length. Its batches do not divide its data."""
+    make_model(folder / "in", "gpt2", attn_pdrop=0.1, embd_pdrop=0.1, resid_pdrop=0.1)
+    make_ids(folder / "ids.npy", 23, 40)
+    files = {"model": folder / "in", "data": folder / "ids.npy", "out": folder / "out"}
+    return files | {"precision": "fp32", "batch": 5, "lr": 0.01}
+
+
 def job(**given):
     defaults = {"precision": "fp32", "device": "cpu", "eval_split": 0, "steps": 10, "warmup": 0}
     options = resolve("train", defaults | given)

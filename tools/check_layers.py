@@ -13,11 +13,11 @@ LEVELS = [
     {"tensor"},
     {"mesh", "io"},
     {"ops"},
-    {"state"},
+    {"state", "reuse"},
     {"optim", "parallel"},
     {"nn"},
     {"models"},
-    {"engine"},
+    {"engine", "video"},
     {"train"},
 ]
 LEVEL = {folder: index for index, folders in enumerate(LEVELS) for folder in folders}

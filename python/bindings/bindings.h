@@ -11,5 +11,6 @@ using WithoutGil = py::call_guard<py::gil_scoped_release>;
 
 void bind_optimizers(py::module_& module);
 void bind_ranks(py::module_& module);
+void bind_video(py::module_& module);
 
 }  // namespace lambent::python

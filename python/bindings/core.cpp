@@ -36,8 +36,8 @@ void bind_trainer(py::module_& module) {
           }))
       .def_property_readonly("ranks", [](const TrainJob& job) { return job.layout.ranks(); })
       .def_property_readonly("layout", [](const TrainJob& job) { return job.layout.description(); })
-      .def_property_readonly("sequences", [](const TrainJob& job) { return job.training.size(); })
-      .def_property_readonly("held_out", [](const TrainJob& job) { return job.held_out.size(); });
+      .def_readonly("sequences", &TrainJob::sequences)
+      .def_readonly("held_out", &TrainJob::held_out);
 
   py::class_<Trainer>(module, "Trainer")
       .def(py::init([](const TrainJob& job, const Cluster& cluster) {
@@ -93,8 +93,10 @@ PYBIND11_MODULE(_core, module) {
   module.def("empty_cache", pool::trim);
   bind_optimizers(module);
   bind_ranks(module);
+  bind_video(module);
 
   py::class_<Inputs>(module, "Inputs")
+      .def(py::init())
       .def(py::init<Path, Path, std::vector<Path>, std::vector<Path>>());
   bind_trainer(module);
   // Returns the number of ranks.

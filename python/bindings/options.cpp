@@ -18,6 +18,8 @@ std::string with_options_of(std::string_view job, const Body& body) {
   if (job == "prepare") return body(PrepareOptions{});
   if (job == "eval") return body(EvalOptions{});
   if (job == "sample") return body(SampleOptions{});
+  if (job == "video") return body(VideoOptions{});
+  if (job == "calibrate") return body(CalibrateOptions{});
   if (job == "layout") return body(LayoutOptions{});
   fail("there is no job '", job, "'.");
 }

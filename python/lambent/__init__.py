@@ -11,7 +11,7 @@ from lambent._options import version as __version__
 from lambent.errors import Error
 
 if TYPE_CHECKING:
-    from lambent import distributed, nn, ops, optim
+    from lambent import distributed, nn, ops, optim, video
     from lambent.jobs import evaluate, prepare, sample, train
 
 __all__ = [
@@ -25,11 +25,12 @@ __all__ = [
     "prepare",
     "sample",
     "train",
+    "video",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("distributed", "nn", "ops", "optim"):
+    if name in ("distributed", "nn", "ops", "optim", "video"):
         return importlib.import_module(f"lambent.{name}")
     if name in __all__:
         return getattr(importlib.import_module("lambent.jobs"), name)

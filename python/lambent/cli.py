@@ -8,13 +8,15 @@ from typing import Any, NoReturn
 
 import lambent
 from lambent import options
-from lambent.errors import Error, ReportedElsewhere
+from lambent.errors import Error, ReportedElsewhere, first_line
 
 JOBS = {
     "train": "train or fine-tune a language model",
     "prepare": "tokenise data ahead of a job",
     "eval": "measure loss and accuracy on held-out data",
     "sample": "continue a prompt",
+    "video": "generate a video from a prompt",
+    "calibrate": "find the schedule that --cache tuned uses",
 }
 
 
@@ -26,7 +28,7 @@ class _Parser(argparse.ArgumentParser):
 def _add_flag(parser: argparse.ArgumentParser, option: dict[str, Any]) -> None:
     kinds: dict[str, dict[str, Any]] = {
         "boolean": {"action": argparse.BooleanOptionalAction},
-        "array": {"action": "extend", "nargs": "+", "metavar": "PATH"},
+        "array": {"action": "extend", "nargs": "+"},
         "string": {"metavar": "|".join(option["choices"]) or None},
         "number": {"type": int, "metavar": "N"}
         if option["integer"]
@@ -38,7 +40,9 @@ def _add_flag(parser: argparse.ArgumentParser, option: dict[str, Any]) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="lambent", description="Fast training of transformers.")
+    parser = _Parser(
+        prog="lambent", description="Fast training of transformers, and fast video generation."
+    )
     parser.add_argument("--version", action="version", version=lambent.__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for job, summary in JOBS.items():
@@ -48,7 +52,9 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--config", metavar="FILE", help="A TOML file of these options. Flags win."
         )
-    demo = commands.add_parser("demo", help="train a small model offline, in about a minute")
+    demo = commands.add_parser(
+        "demo", help="train a small model and make a video, offline, in about a minute"
+    )
     demo.add_argument(
         "--out", help="The folder to write. Default: lambent-demo, or the next free name."
     )
@@ -71,6 +77,12 @@ def _run(command: str, given: dict[str, Any]) -> None:
         lambent.train(**given)
     elif command == "prepare":
         print(*lambent.prepare(**given), sep="\n")
+    elif command in ("video", "calibrate"):
+        options.resolve(command, given)  # before the slow imports
+        if command == "video":
+            lambent.video.generate(**given)
+        else:
+            print(lambent.video.calibrate(**given))
     elif command == "eval":
         score = lambent.evaluate(**given)
         from lambent import ranks
@@ -91,6 +103,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(1)
     except (Error, OSError, ImportError) as error:
         sys.exit(f"error: {' '.join(str(error).splitlines())}")
+    except RuntimeError as error:
+        if not any(sign in str(error) for sign in ("out of memory", "can't allocate memory")):
+            raise
+        sys.exit(f"error: {first_line(error)} (a smaller size, or more ranks, needs less)")
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         sys.exit(130)

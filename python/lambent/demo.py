@@ -1,4 +1,4 @@
-"""`lambent demo`: a small language model, trained on text that comes with Python."""
+"""`lambent demo`: a language model, trained on text that comes with Python, and a video."""
 
 import itertools
 import sys
@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from lambent import jobs
+from lambent import jobs, video
 from lambent.display import say
 
 _SECONDS = 40
@@ -45,6 +45,14 @@ def demo(out: str | None = None, steps: int | None = None) -> None:
         )
     say("A sample:\n")
     jobs.sample(model=run.model, prompt="The “for” statement", tokens=100, stream=sys.stdout)
+    say("\nA video from the built-in demonstration model, with and without a calibrated cache.")
+    video.generate(
+        prompt="a red circle moving left",
+        out=folder / "video.gif",
+        cache="tuned",
+        compare=True,
+        device="cpu",
+    )
 
 
 def _steps_for_this_machine() -> int:

@@ -55,10 +55,9 @@ def training(steps: int) -> Iterator[Callable[[dict[str, Any]], None]]:
             say(f"step {step}: saved {line['checkpoint']}")
             return
         if "eval_loss" in line:
-            say(
-                f"step {step}: held-out loss {_number(line['eval_loss']):.4f}, "
-                f"accuracy {line['eval_accuracy']:.1%}"
-            )
+            accuracy = line["eval_accuracy"]
+            more = "" if accuracy is None else f", accuracy {accuracy:.1%}"
+            say(f"step {step}: held-out loss {_number(line['eval_loss']):.4f}{more}")
             return
         if line.get("skipped"):
             say(f"step {step}: skipped, since the gradient is not finite")

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
+from lambent.errors import Error
 from lambent.native import core
 
 Result = TypeVar("Result")
@@ -28,7 +29,11 @@ def _create_backend(options: Any, _: object) -> Any:
     members = options.global_ranks_in_group or range(options.group_size)
     world = dist.get_world_size() if dist.is_initialized() else options.group_size
     here = int(os.environ.get("LOCAL_WORLD_SIZE", world))
-    return core.join_backend(options.group_rank, list(members), options.timeout, here, share)
+    backend = core.join_backend(options.group_rank, list(members), options.timeout, here, share)
+    if options.group_rank == 0:
+        options.store.delete_key("address")  # a later group may get the same prefix
+    backend.barrier().wait()
+    return backend
 
 
 def register() -> None:
@@ -64,6 +69,11 @@ def launch(
     Each rank is a fork of this process, with its share of the threads. With NCCL it also gets a
     card, so CUDA must not be in use yet. If one fails, all stop, and one Error names it.
     """
+
+    if backend == "nccl" and torch.cuda.is_initialized():
+        raise Error(
+            "local ranks are forks, and this process has used CUDA; start them from a new one."
+        )
 
     def run(cluster: core.Cluster) -> Result:
         os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")

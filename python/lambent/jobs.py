@@ -33,10 +33,12 @@ def train(**given: Any) -> Run:
     On SIGTERM or SIGUSR1 it saves a checkpoint and raises SystemExit; on Ctrl-C, KeyboardInterrupt.
     """
     options = resolve("train", given)
-    inputs = JobFiles(options, weights=not options["from_scratch"]).for_core()
+    generated = options["model"] == "shapes"
+    files = None if generated else JobFiles(options, weights=not options["from_scratch"])
     from lambent import ranks
     from lambent.native import core
 
+    inputs = files.for_core() if files else core.Inputs()
     out = Path(options["out"])
     job = core.TrainJob(json.dumps(options), inputs, ranks.launched())
 
@@ -45,7 +47,8 @@ def train(**given: Any) -> Run:
         return max(signals) and (core.stop_signal() or max(signals))
 
     try:
-        stopped_by = core.noting_stop_signals(run)
+        # A launcher of local ranks passes signals on.
+        stopped_by = run() if ranks.launched() or job.ranks == 1 else core.noting_stop_signals(run)
     finally:
         core.empty_cache()
     if stopped_by:
@@ -63,25 +66,29 @@ def _train_on_rank(job: "_core.TrainJob", out: Path, cluster: "_core.Cluster") -
     from lambent.native import core
 
     trainer = core.Trainer(job, cluster)
-    try:
+
+    def run() -> int:
         if cluster.rank > 0:
             trainer.run(lambda _: None)
         elif trainer.complete:
             display.say(f"the run in {out} is complete")
         else:
-            display.say(_summary(job, trainer))
             with display.training(trainer.steps) as show, charts.tensorboard(out) as record:
 
                 def observe(text: str) -> None:
                     show(line := json.loads(text))
                     record(line)
 
+                display.say(_summary(job, trainer))
                 trainer.run(observe)
             if not trainer.complete:
                 display.say(f"stopped after step {trainer.steps_done}; --resume continues")
         return 0 if trainer.complete else int(core.stop_signal() or signal.SIGTERM)
+
+    try:
+        return core.noting_stop_signals(run)  # until now, a signal had nothing to save
     finally:
-        del trainer  # a traceback would keep its memory, and its lock on the folder
+        trainer = None  # type: ignore[assignment]  # a traceback would keep its memory and its lock
 
 
 def _summary(job: "_core.TrainJob", trainer: "_core.Trainer") -> str:

@@ -84,9 +84,9 @@ def swiglu(x: Tensor, bias: Tensor | None = None) -> Any:
     return _ops.activate(x, bias, "silu", True)
 
 
-def rotary(x: Tensor, cos: Tensor, sin: Tensor) -> Any:
+def rotary(x: Tensor, cos: Tensor, sin: Tensor, neighbours: bool = False) -> Any:
     """Rotary positions on [batch, heads, length, width]. cos and sin end in [length, width / 2]."""
-    return _ops.rotary(x, cos, sin)
+    return _ops.rotary(x, cos, sin, neighbours)
 
 
 def linear_cross_entropy(

@@ -1,24 +1,26 @@
 """Gives a job its ranks: those that torchrun or Slurm started, or local ones."""
 
-import contextlib
+import itertools
 import os
 import socket
 import subprocess
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
 from lambent import distributed
-from lambent.errors import Error, PeerError, ReportedElsewhere, first_line
+from lambent.errors import Error, first_line
 from lambent.native import core
 from lambent.options import Options
+from lambent.watch import Watch
 
 Result = TypeVar("Result")
+_JOBS = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -77,12 +79,13 @@ def cluster(device: str, timeout: float) -> core.Cluster:
     """torch.distributed's ranks. CPU groups that lie within one machine use shared memory."""
     machines: list[Any] = [None] * dist.get_world_size()
     machine = os.environ.get("GROUP_RANK", os.environ.get("SLURM_NODEID", dist.get_rank()))
-    dist.all_gather_object(machines, (socket.gethostname(), machine))
+    containers = [Path("/proc/self/ns", kind).readlink() for kind in ("pid", "user")]
+    dist.all_gather_object(machines, (socket.gethostname(), machine, containers))
 
     def split(partition: list[list[int]]) -> str:
         for members in partition:
             local = device == "cpu" and len({machines[rank] for rank in members}) == 1
-            group = dist.new_group(
+            group: Any = dist.new_group(
                 members, timedelta(seconds=timeout), "lambent" if local else None
             )
             if dist.get_rank() in members:
@@ -92,22 +95,24 @@ def cluster(device: str, timeout: float) -> core.Cluster:
     return core.Cluster(split([list(range(len(machines)))]), torch.device(device), split)
 
 
-def _slurm_address() -> dict[str, str]:
-    hosts = ["scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"]]
-    first = subprocess.run(hosts, capture_output=True, text=True, check=True).stdout.split()[0]
-    port = 20000 + (int(os.environ["SLURM_JOB_ID"]) * 7 + int(os.environ["SLURM_STEP_ID"])) % 10000
-    return {"MASTER_ADDR": first, "MASTER_PORT": str(port)}
+def _default_to_slurms_master() -> None:
+    if "MASTER_ADDR" not in os.environ:
+        hosts = ["scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"]]
+        os.environ["MASTER_ADDR"] = subprocess.check_output(hosts, text=True).split()[0]
+    step = int(os.environ["SLURM_JOB_ID"]) * 7 + int(os.environ["SLURM_STEP_ID"])
+    os.environ.setdefault("MASTER_PORT", str(20000 + step % 10000))
 
 
 def _join(launch: Launch, device: str, timeout: float) -> dist.Store:
-    if "SLURM_STEP_NODELIST" in os.environ and "MASTER_PORT" not in os.environ:
-        os.environ.update(_slurm_address() | dict(os.environ))
+    if "SLURM_STEP_NODELIST" in os.environ:
+        _default_to_slurms_master()
     if device == "cuda":  # Slurm may show each task its own card alone
         torch.cuda.set_device(launch.local_rank % torch.cuda.device_count())
     limit = timedelta(seconds=timeout)
     try:
         shared, _, _ = next(dist.rendezvous("env://", launch.rank, launch.size, timeout=limit))
-        store = dist.PrefixStore(f"lambent/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}", shared)
+        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT")
+        store = dist.PrefixStore(f"lambent/{attempt}/{next(_JOBS)}", shared)
         if not dist.is_initialized():
             backend = "nccl" if device == "cuda" else "gloo"
             dist.init_process_group(
@@ -122,29 +127,8 @@ def _run_launched(
     body: Callable[[core.Cluster], Result], launch: Launch, device: str, timeout: float
 ) -> Result:
     store = _join(launch, device, timeout)
-    try:
-        return body(cluster(device, timeout))
-    except Error as error:
-        failure: Error = Error(f"rank {launch.rank}: {error}")
-        with contextlib.suppress(dist.DistError):  # the store may have gone with the rank
-            failure = _one_report(store, launch, error) or failure
-        raise failure from error
-
-
-def _one_report(store: dist.Store, launch: Launch, error: Error) -> Error | None:
-    """Lets one rank tell of a failure: the one that caused it, or else one that can name it."""
-    failure = None
-    if isinstance(error, PeerError):
-        store.set(f"waiting/{launch.rank}", "")
-        for _ in range(30):
-            time.sleep(0.1)
-            if store.check(["told"]):
-                break
-        if silent := [str(r) for r in range(launch.size) if not store.check([f"waiting/{r}"])]:
-            failure = Error(
-                f"rank {', '.join(silent)} stopped or stalled; rank {launch.rank} says: {error}"
-            )
-    if store.add("told", 1) == 1:
-        return failure
-    time.sleep(0.5)  # a launcher kills all ranks as soon as one exits
-    return ReportedElsewhere(f"rank {launch.rank}: {error}")
+    with Watch(store, launch.rank, launch.size) as watch:
+        try:
+            return body(cluster(device, timeout))
+        except Error as error:
+            raise watch.report(error) from error

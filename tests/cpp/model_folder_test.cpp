@@ -12,7 +12,8 @@ TEST(ModelFolder, LargeWeightsAreWrittenInShardsAndReadBack) {
   create_directories(folder);
   const Tensors values{at::randn({10, 10}), at::randn({3}), at::randn({20, 10}).t()};
   write_weights(
-      folder, {{"a", {10, 10}}, {"b", {3}}, {"c", {10, 20}}}, [&](size_t i) { return values[i]; },
+      folder, kModelStem, {{"a", {10, 10}}, {"b", {3}}, {"c", {10, 20}}},
+      [&](size_t i) { return values[i]; },
       /*shard_bytes=*/500);
   EXPECT_TRUE(exists(folder / "model-00002-of-00002.safetensors"));
   const NamedTensors read = read_weights(folder);

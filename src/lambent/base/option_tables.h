@@ -28,7 +28,8 @@ auto fixing(auto& visit) {
 
 void model_fields(auto& o, auto&& visit) {
   visit({.name = "model",
-         .help = "A Hub name, a Hugging Face folder, or a preset: tiny, small or base.",
+         .help = "A Hub name, a Hugging Face folder, or a preset: tiny, small or base. `train` "
+                 "also takes shapes, the video model.",
          .required = true},
         o.model);
 }
@@ -52,6 +53,11 @@ void micro_batch_field(auto& o, auto&& visit) {
 
 void seed_field(auto& o, auto&& visit) {
   visit({.name = "seed", .help = "Fixes every random choice.", .most = 0x1p63}, o.seed);
+}
+
+void timeout_field(auto& o, auto&& visit) {
+  visit({.name = "timeout", .help = "Seconds that a rank waits for another.", .least = 1},
+        o.timeout);
 }
 
 void context_fields(auto& o, auto&& visit) {
@@ -116,8 +122,7 @@ void fields(LayoutOptions& o, auto&& visit) {
                  "gradients, and 3 also the weights.",
          .most = 3},
         o.zero);
-  visit({.name = "timeout", .help = "Seconds that a rank waits for another.", .least = 1},
-        o.timeout);
+  timeout_field(o, visit);
 }
 
 void checkpoint_fields(TrainOptions& o, auto&& visit) {
@@ -175,6 +180,61 @@ void fields(SampleOptions& o, auto&& visit) {
   seed_field(o, visit);
   context_fields(o, visit);
   device_fields(o, visit);
+}
+
+void fields(ClipOptions& o, auto&& visit) {
+  visit({"model", "A diffusers pipeline's Hub name or folder, or the built-in demonstration."},
+        o.model);
+  visit({"negative_prompt", "What guidance steers away from."}, o.negative_prompt);
+  visit({.name = "steps",
+         .help = "Denoising steps. This and the next four default to the model's own.",
+         .least = 1,
+         .most = 1000},
+        o.steps);
+  visit({.name = "frames", .help = "The length of the clip.", .least = 1, .most = 4096}, o.frames);
+  visit({.name = "height", .help = "In pixels.", .least = 8, .most = 8192}, o.height);
+  visit({.name = "width", .help = "In pixels.", .least = 8, .most = 8192}, o.width);
+  visit(
+      {.name = "guidance", .help = "How hard to follow the prompt. 1 is no guidance.", .least = 1},
+      o.guidance);
+  seed_field(o, visit);
+  device_fields(o, visit);
+}
+
+void fields(VideoOptions& o, auto&& visit) {
+  visit({.name = "prompt", .help = "What to show.", .required = true}, o.prompt);
+  visit({.name = "out",
+         .help = "The file to write: .mp4, .gif, or .npy for uint8 frames.",
+         .required = true},
+        o.out);
+  fields(o.clip, visit);
+  visit({"cache", "What to reuse between steps. tuned needs `lambent calibrate`.", "off|pab|tuned"},
+        o.cache);
+  visit({"schedule", "For tuned, a file from `lambent calibrate --out`."}, o.schedule);
+  visit({"compare", "Put the uncached video beside it, measure both, and draw the schedule."},
+        o.compare);
+  visit({.name = "fps", .help = "Frames a second in the file.", .least = 1, .most = 100}, o.fps);
+  visit({.name = "ranks",
+         .help = "Processes that share the guidance branches and the frames or tokens.",
+         .least = 1},
+        o.ranks);
+  timeout_field(o, visit);
+}
+
+void fields(CalibrateOptions& o, auto&& visit) {
+  visit({.name = "prompt", .help = "A few prompts like those that you will use.", .required = true},
+        o.prompt);
+  visit(
+      {"out", "The file to write. By default it goes where --cache tuned looks for this model's."},
+      o.out);
+  fields(o.clip, visit);
+  visit({.name = "speedup",
+         .help = "Steps for each one that is computed. 3, unless --psnr is given.",
+         .least = 1},
+        o.speedup);
+  visit({"psnr", "Instead, the least PSNR against the uncached video, in dB."}, o.psnr);
+  visit({.name = "trials", .help = "Schedules to try. Each samples every prompt.", .least = 1},
+        o.trials);
 }
 
 }  // namespace lambent

@@ -64,6 +64,17 @@ void check_together(const TrainOptions& o) {
   require(o.epochs != 0, "--epochs must be above 0.");
 }
 
+void check_together(const VideoOptions& o) {
+  const std::string suffix = Path(o.out).extension().string();
+  require(suffix == ".mp4" || suffix == ".gif" || suffix == ".npy",
+          "--out must end in .mp4, .gif or .npy, not '", suffix, "'.");
+  require(o.schedule.empty() || o.cache == "tuned", "--schedule is for --cache tuned; add that.");
+}
+
+void check_together(const CalibrateOptions& o) {
+  require(!o.speedup || !o.psnr, "--speedup and --psnr both set the goal; give one.");
+}
+
 void check_together(const auto& /*options*/) {}
 
 }  // namespace
@@ -149,5 +160,7 @@ LAMBENT_INSTANTIATE(TrainOptions)
 LAMBENT_INSTANTIATE(PrepareOptions)
 LAMBENT_INSTANTIATE(EvalOptions)
 LAMBENT_INSTANTIATE(SampleOptions)
+LAMBENT_INSTANTIATE(VideoOptions)
+LAMBENT_INSTANTIATE(CalibrateOptions)
 
 }  // namespace lambent

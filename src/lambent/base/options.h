@@ -86,6 +86,37 @@ struct SampleOptions {
   std::string device = "auto";
 };
 
+/// What a video and a calibration share. Whatever is left empty is the model's own default.
+struct ClipOptions {
+  std::string model = "shapes";
+  std::string negative_prompt;
+  std::optional<int64_t> steps, frames, height, width;
+  std::optional<double> guidance;
+  int64_t seed = 0;
+  std::string precision = "auto";
+  std::string device = "auto";
+};
+
+struct VideoOptions {
+  std::string prompt;
+  std::string out;
+  ClipOptions clip;
+  std::string cache = "pab";
+  std::string schedule;
+  bool compare = false;
+  int64_t fps = 8;
+  int64_t ranks = 1;
+  double timeout = LayoutOptions().timeout;
+};
+
+struct CalibrateOptions {
+  std::vector<std::string> prompt;
+  std::string out;
+  ClipOptions clip;
+  std::optional<double> speedup, psnr;
+  int64_t trials = 60;
+};
+
 /// Throws, naming the flag, if a value is missing or out of range.
 template <class Options>
 void check_options(const Options& options);

@@ -34,4 +34,25 @@ std::optional<std::string> preset_config(std::string_view name) {
   return std::nullopt;
 }
 
+std::string shapes_config() {
+  return Json{{"_class_name", "LatteTransformer3DModel"},
+              {"_lambent", kShapes},
+              {"num_layers", 3},
+              {"num_attention_heads", 4},
+              {"attention_head_dim", 32},
+              {"cross_attention_dim", 128},
+              {"caption_channels", 13},
+              {"in_channels", 3},
+              {"out_channels", 3},
+              {"sample_size", 32},
+              {"patch_size", 8},
+              {"video_length", 16},
+              {"activation_fn", "gelu-approximate"},
+              {"attention_bias", true},
+              {"norm_type", "ada_norm_single"},
+              {"norm_elementwise_affine", false},
+              {"norm_eps", 1e-6}}
+      .dump(2);
+}
+
 }  // namespace lambent

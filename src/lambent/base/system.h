@@ -65,7 +65,10 @@ void replace_file(const Path& path, std::string_view bytes);
 /// has one at a time, so that the next one clears away what a killed writer left.
 class PartialFolder {
  public:
-  static Path path_for(const Path& destination) { return destination.parent_path() / ".partial"; }
+  /// A name of its own, since an NFS client may go on taking an old name to the renamed folder.
+  static Path path_for(const Path& destination) {
+    return destination.parent_path() / (kPrefix + destination.filename().string());
+  }
   /// Deletes a folder so that it is never seen half gone.
   static void discard(const Path& folder);
 
@@ -79,6 +82,8 @@ class PartialFolder {
   void publish() const;
 
  private:
+  static constexpr const char* kPrefix = ".partial-";
+
   Path destination_;
 };
 

@@ -133,7 +133,7 @@ void load_checkpoint(const Path& folder, Store& store, Engine& engine) {
             file.string(), " lacks ", name, " in the model's shape.");
     require(!verify || std::to_string(checksum_of(value)) == entry.get<std::string>("checksum"),
             file.string(), ": ", name, " does not match its checksum.");
-    return tensor.from_checkpoint(value);
+    return tensor.from_checkpoint(io::aligned(value));
   };
 
   const auto kinds = by_suffix(store, engine);

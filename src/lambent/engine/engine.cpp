@@ -5,25 +5,16 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/tensor.h>
 
-#include "lambent/tensor/autograd.h"
-
 namespace lambent {
 namespace {
 
-/// This rank's term of the sum of Head::Score::totals. If autograd is recording, gradients reach
-/// the store too.
-Tensor run(Store& store, const models::Decoder& model, const MicroBatches& batches,
-           bool recompute) {
+/// This rank's term of the sum of the micro-batches' totals.
+Tensor run(Store& store, const MicroBatches& batches) {
   Tensor totals;
   for (int64_t i = 0; i < batches.count; ++i) {
-    nn::Batch batch = batches.make(i);
-    batch.first_feature = store.mesh().columns.part_of(model.config().width).begin;
     store.begin({at::GradMode::is_enabled(), i == 0, i + 1 == batches.count});
-    const Tensor features = model.features(batch, {.recompute = recompute});
-    const nn::Head::Score score = model.head().score(features, batch);
-    if (score.gradient.defined()) ops::backpropagate({features}, {score.gradient});
+    totals = i == 0 ? batches.run(i) : totals + batches.run(i);
     store.end();
-    totals = i == 0 ? score.totals : totals + score.totals;
   }
   return store.mesh().columns.rank() == 0 ? totals : totals.zero_();  // columns share their tokens
 }
@@ -36,16 +27,16 @@ Score score_from(const double* totals) {
 
 }  // namespace
 
-Score evaluate(Store& store, const models::Decoder& model, const MicroBatches& batches) {
+Score evaluate(Store& store, const MicroBatches& batches) {
   const at::NoGradGuard no_grad;
-  const Tensor totals = run(store, model, batches, /*recompute=*/false);
+  const Tensor totals = run(store, batches);
   store.mesh().world.all_reduce(totals);
   return score_from(totals.cpu().const_data_ptr<double>());
 }
 
-Engine::Engine(Store& store, const models::Decoder& model, const EngineOptions& options)
+Engine::Engine(Store& store, const EngineOptions& options)
     : store_(store),
-      model_(model),
+
       options_(options),
       matrix_rule_(options.rule),
       vector_rule_(optim::for_vectors(options.rule)) {
@@ -83,7 +74,7 @@ void Engine::sum_over_shards(const Tensor& sums) const {
 
 StepResult Engine::step(const MicroBatches& batches, double lr) {
   const at::AutoGradMode record(true);
-  const Tensor scores = run(store_, model_, batches, options_.recompute);
+  const Tensor scores = run(store_, batches);
 
   Tensors gradients;
   for (const optim::Slot& slot : slots_) gradients.push_back(slot.gradient);

@@ -1,15 +1,19 @@
 #pragma once
 
-#include "lambent/models/decoder.h"
+#include <map>
+
 #include "lambent/optim/step.h"
+#include "lambent/state/store.h"
 
 namespace lambent {
 
-/// This rank's part of some sequences. Each micro-batch is made when it is needed, so a step's size
-/// costs no memory. The count is the same on all ranks; a batch may be empty.
+/// This rank's part of some examples. Each micro-batch is made when it is run, so a step's size
+/// costs no memory. The count is the same on all ranks; a micro-batch may be empty.
 struct MicroBatches {
   int64_t count = 0;
-  std::function<nn::Batch(int64_t)> make;
+  /// Runs the forward pass and, if autograd is recording, the backward pass of the summed loss.
+  /// Returns, in fp64, that loss and the counts of correct predictions, of labels and of tokens.
+  std::function<Tensor(int64_t)> run;
 };
 
 /// Means over the labelled tokens of all ranks.
@@ -20,12 +24,11 @@ struct Score {
   int64_t tokens = 0;
 };
 
-Score evaluate(Store& store, const models::Decoder& model, const MicroBatches& batches);
+Score evaluate(Store& store, const MicroBatches& batches);
 
 struct EngineOptions {
   optim::Rule rule;  ///< biases and norm weights get neither its decay nor its ratio
   double clip = 0;
-  bool recompute = false;
 };
 
 struct StepResult {
@@ -38,7 +41,7 @@ struct StepResult {
 /// are summed, and divided once by the step's count of labels. All ranks get the same result.
 class Engine {
  public:
-  Engine(Store& store, const models::Decoder& model, const EngineOptions& options);
+  Engine(Store& store, const EngineOptions& options);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
@@ -57,7 +60,6 @@ class Engine {
   void sum_over_shards(const Tensor& sums) const;
 
   Store& store_;
-  const models::Decoder& model_;
   EngineOptions options_;
   optim::Rule matrix_rule_, vector_rule_;
   /// One for each holding, and then an empty one for each tensor that has none here.

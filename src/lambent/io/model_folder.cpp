@@ -9,38 +9,39 @@
 namespace lambent::io {
 namespace {
 
-constexpr const char* kSingleFile = "model.safetensors";
-constexpr const char* kIndexFile = "model.safetensors.index.json";
+std::string single_file(const std::string& stem) { return stem + ".safetensors"; }
+std::string index_file(const std::string& stem) { return stem + ".safetensors.index.json"; }
 
 /// Whether there is an entry, even a broken link, which is then reported when it is read.
 bool present(const Path& path) { return exists(symlink_status(path)); }
 
-std::string shard_name(size_t index, size_t count) {
-  if (count == 1) return kSingleFile;
-  return concat(std::setfill('0'), "model-", std::setw(5), index + 1, "-of-", std::setw(5), count,
+std::string shard_name(const std::string& stem, size_t index, size_t count) {
+  if (count == 1) return single_file(stem);
+  return concat(std::setfill('0'), stem, "-", std::setw(5), index + 1, "-of-", std::setw(5), count,
                 ".safetensors");
 }
 
 }  // namespace
 
-bool has_weights(const Path& folder) {
-  if (present(folder / kSingleFile) || present(folder / kIndexFile)) return true;
+bool has_weights(const Path& folder, const std::string& stem) {
+  if (present(folder / single_file(stem)) || present(folder / index_file(stem))) return true;
   const std::set<Path> kinds{".safetensors", ".bin",  ".pt",      ".pth", ".ckpt",
                              ".h5",          ".gguf", ".msgpack", ".onnx"};
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     require(!kinds.contains(entry.path().extension()), folder.string(), " has ",
-            entry.path().filename().string(), " but neither ", kSingleFile, " nor ", kIndexFile,
+            entry.path().filename().string(), " but neither ", single_file(stem), " nor ",
+            index_file(stem),
             "; save the model with save_pretrained, or train it with --from-scratch.");
   }
   return false;
 }
 
-NamedTensors read_weights(const Path& folder) {
-  require(has_weights(folder), folder.string(), " has no weights.");
-  if (present(folder / kSingleFile)) return read_safetensors(folder / kSingleFile);
+NamedTensors read_weights(const Path& folder, const std::string& stem) {
+  require(has_weights(folder, stem), folder.string(), " has no weights.");
+  if (present(folder / single_file(stem))) return read_safetensors(folder / single_file(stem));
 
-  const Json index = read_json_object(folder / kIndexFile);
-  const Fields files = Fields(index, (folder / kIndexFile).string()).object("weight_map");
+  const Json index = read_json_object(folder / index_file(stem));
+  const Fields files = Fields(index, (folder / index_file(stem)).string()).object("weight_map");
   std::map<Path, NamedTensors> shards;
   NamedTensors tensors;
   for (const auto& [name, value] : index["weight_map"].items()) {
@@ -66,7 +67,8 @@ uint64_t weights_fingerprint(const Path& folder) {
   return sum;
 }
 
-void write_weights(const Path& folder, const std::vector<SafetensorsWriter::Entry>& entries,
+void write_weights(const Path& folder, const std::string& stem,
+                   const std::vector<SafetensorsWriter::Entry>& entries,
                    const std::function<Tensor(size_t)>& values, int64_t shard_bytes) {
   std::vector<std::vector<SafetensorsWriter::Entry>> shards;
   int64_t filled = 0;
@@ -83,14 +85,14 @@ void write_weights(const Path& folder, const std::vector<SafetensorsWriter::Entr
   Json index{{"metadata", {{"total_size", total}}}};
   size_t next = 0;
   for (size_t i = 0; i < shards.size(); ++i) {
-    const std::string file = shard_name(i, shards.size());
+    const std::string file = shard_name(stem, i, shards.size());
     SafetensorsWriter writer(folder / file, shards[i]);
     for (const auto& entry : shards[i]) {
       writer.write(values(next++));
       index["weight_map"][entry.name] = file;
     }
   }
-  if (shards.size() > 1) write_file(folder / kIndexFile, index.dump(2));
+  if (shards.size() > 1) write_file(folder / index_file(stem), index.dump(2));
 }
 
 void copy_tokenizer(const Path& from, const Path& to) {

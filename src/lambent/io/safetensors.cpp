@@ -44,13 +44,7 @@ Tensor view_of(const MappedFile& file, std::string_view data, const Fields& entr
   require(bytes == offsets[1] - offsets[0], entry.source(), " takes ", offsets[1] - offsets[0],
           " bytes, but its shape needs ", bytes, ".");
 
-  const char* start = data.data() + offsets[0];
-  if (reinterpret_cast<uintptr_t>(start) % item != 0) {  // older writers did not pad the header
-    Tensor aligned = pooled_empty(shape, type);
-    std::memcpy(aligned.data_ptr(), start, bytes);
-    return aligned;
-  }
-  return at::from_blob(const_cast<char*>(start), shape, [file](void*) {}, type);
+  return at::from_blob(const_cast<char*>(data.data() + offsets[0]), shape, [file](void*) {}, type);
 }
 
 }  // namespace
@@ -75,6 +69,17 @@ NamedTensors read_safetensors(const Path& path) {
                            Fields(entry, concat(name, ": the tensor ", excerpt(key))));
   }
   return tensors;
+}
+
+Tensor aligned(const Tensor& view) {
+  if (view.numel() == 0 ||
+      reinterpret_cast<uintptr_t>(view.const_data_ptr()) % view.element_size() == 0)
+    return view;
+  int64_t span = 1;
+  for (int64_t dim = 0; dim < view.dim(); ++dim) span += (view.size(dim) - 1) * view.stride(dim);
+  const Tensor copy = pooled_empty({span}, view.options());
+  std::memcpy(copy.data_ptr(), view.const_data_ptr(), copy.nbytes());
+  return copy.as_strided(view.sizes(), view.strides());
 }
 
 int64_t SafetensorsWriter::Entry::bytes() const { return 4 * c10::multiply_integers(shape); }

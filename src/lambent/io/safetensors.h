@@ -13,6 +13,10 @@ using NamedTensors = std::map<std::string, Tensor>;
 /// The file's tensors, as read-only views of its pages: only what is touched is read.
 NamedTensors read_safetensors(const Path& path);
 
+/// Older writers did not pad the header, so pass a part of such a view through this before using
+/// its values. It copies only if it has to.
+Tensor aligned(const Tensor& view);
+
 /// Writes fp32 tensors one at a time, so that they need not all exist at once.
 class SafetensorsWriter {
  public:

@@ -92,7 +92,8 @@ struct AttentionGradients {
 /// is called again once the ranks have combined them.
 enum class Phase : uint8_t { whole, measure, apply };
 
-/// sum = residual + dropout(x); out = normalised(sum) * weight + bias. All rows are contiguous.
+/// sum = residual + gate * dropout(x); out = normalised(sum) * weight + bias. All rows are
+/// contiguous.
 struct Norm {
   int64_t rows, width;
   bool centred;  ///< layer norm; otherwise RMS norm
@@ -106,12 +107,14 @@ struct Norm {
   float* statistics;
   int64_t first_column = 0;  ///< for dropout
   Phase phase = Phase::whole;
+  const float* gate = nullptr;  ///< optional
+  bool normalises = true;       ///< otherwise out is the sum
 };
 
 struct NormGradients {
   Array out, sum;  ///< given; sum is optional
   Array x, residual;
-  float *weight, *bias;
+  float *weight, *bias, *gate;
   float* means;  ///< [rows, 2], between phases: of the gradient, and of it times the normalised row
 };
 
@@ -140,6 +143,7 @@ struct Rotate {
   const float *cos, *sin;  ///< [length, width / 2] for each sequence
   int64_t angle_batch_stride;
   bool inverse;
+  bool neighbours;  ///< the pairs are (2 i, 2 i + 1) instead
 };
 
 struct SoftmaxRow {

@@ -51,6 +51,13 @@ Transfer Group::launch(int64_t bytes, Timing timing, const Call& call) const {
   return transfer;
 }
 
+Group Group::team(int64_t first, int64_t size) const {
+  Group part = *this;
+  part.rank_ -= first;
+  part.size_ = size;
+  return part;
+}
+
 Transfer Group::all_reduce(const Tensor& x, Timing timing) const {
   if (alone()) return {};
   Tensors tensors{x};
@@ -80,12 +87,16 @@ Transfer Group::all_to_all(const Tensor& out, const Tensor& in, std::vector<int6
                            std::vector<int64_t> sent, Timing timing) const {
   if (alone()) return copy_alone(out, in);
   const int64_t rows = in.size(0);
+  const int64_t kept = sent[rank_];
+  for (std::vector<int64_t>* counts : {&received, &sent}) {  // nothing for other teams
+    counts->insert(counts->begin(), backend_->getRank() - rank_, 0);
+    counts->resize(backend_->getSize());
+  }
   Tensor output = out;
   Tensor input = in;
-  return launch(
-      rows == 0 ? 0 : bytes_of(in) / rows * (rows - sent[rank_]), timing, [&](bool overlap) {
-        return backend_->alltoall_base(output, input, received, sent, {.asyncOp = overlap});
-      });
+  return launch(rows == 0 ? 0 : bytes_of(in) / rows * (rows - kept), timing, [&](bool overlap) {
+    return backend_->alltoall_base(output, input, received, sent, {.asyncOp = overlap});
+  });
 }
 
 void Group::broadcast(const Tensor& x, int64_t from) const {

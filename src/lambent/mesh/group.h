@@ -58,6 +58,10 @@ class Group {
   std::vector<std::vector<int64_t>> share(const std::vector<int64_t>& values) const;
   void barrier() const { share({0}); }
 
+  /// Some neighbouring members, as a group that needs no set-up. It has all_to_all() alone, and all
+  /// teams must call that at the same points.
+  Group team(int64_t first, int64_t size) const;
+
   /// The bytes that this rank has sent, as a ring algorithm would send them.
   int64_t sent_bytes() const { return *sent_; }
   /// From now on, this group's bytes count among the other's.

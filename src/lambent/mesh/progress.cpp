@@ -13,6 +13,11 @@ namespace lambent::mesh {
 void CollectiveQueue::submit(Collective collective, Done done, bool now) {
   std::unique_lock lock(mutex_);
   waiting_.emplace_back(std::move(collective), std::move(done));
+  // A future's callback runs on the worker, and may wait for this, as DDP's PowerSGD hook does.
+  if (std::this_thread::get_id() == worker_) {
+    while (!waiting_.empty()) busy_ ? changed_.wait(lock) : run_next(lock);
+    return;
+  }
   if (now && !busy_ && waiting_.size() == 1) {
     ++segment_->idle_callers;
     run_next(lock);
@@ -22,6 +27,7 @@ void CollectiveQueue::submit(Collective collective, Done done, bool now) {
   if (!std::exchange(started_, true)) {
     std::thread([self = shared_from_this()] {
       std::unique_lock held(self->mutex_);
+      self->worker_ = std::this_thread::get_id();
       while (!self->closed_ || !self->waiting_.empty()) {
         self->busy_ || self->waiting_.empty() ? self->changed_.wait(held) : self->run_next(held);
         self->changed_.notify_all();

@@ -9,6 +9,7 @@
 #include <exception>
 #include <list>
 #include <mutex>
+#include <thread>
 
 #include "lambent/mesh/segment.h"
 
@@ -37,6 +38,7 @@ class CollectiveQueue : public std::enable_shared_from_this<CollectiveQueue> {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::pair<Collective, Done>> waiting_;
+  std::thread::id worker_;
   bool busy_ = false, started_ = false, closed_ = false;
 };
 

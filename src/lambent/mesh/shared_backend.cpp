@@ -1,5 +1,6 @@
 #include "lambent/mesh/shared_backend.h"
 
+#include <ATen/MemoryOverlap.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
@@ -26,6 +27,8 @@ class Buffers {
 
   Bytes output(const Tensor& x) {
     const Bytes bytes = input(x);
+    require(at::has_internal_overlap(x) != at::MemOverlap::Yes,
+            "a collective cannot write to an expanded tensor; clone it first.");
     results_.push_back(x);
     if (!x.is_contiguous()) copies_.emplace_back(x, held_.back());
     return bytes;

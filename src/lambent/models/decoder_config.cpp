@@ -5,17 +5,11 @@
 #include <cmath>
 #include <ranges>
 
-#include "lambent/base/json.h"
+#include "lambent/models/config_fields.h"
 #include "lambent/models/rotary_config.h"
 
 namespace lambent::models {
 namespace {
-
-int64_t size(const Fields& f, const std::string& key, int64_t fallback) {
-  const int64_t value = f.get(key, fallback);
-  require(value > 0 && value <= INT32_MAX, f.source(), ": '", key, "' cannot be ", value, ".");
-  return value;
-}
 
 double probability(const Fields& f, const std::string& key, double fallback) {
   const double value = f.get(key, fallback);
@@ -30,13 +24,6 @@ ops::Activation activation(const Fields& f, const std::string& key, const std::s
     return ops::activation_named(name);
   } catch (const Error& error) {
     fail(f.source(), ": '", key, "': ", error.what());
-  }
-}
-
-/// Refuses a setting unless it is absent or has the value at which it does nothing.
-void refuse(const Fields& f, const std::string& key, const Json& neutral = {}) {
-  if (f.has(key) && f.raw(key) != neutral) {
-    fail(f.source(), ": '", key, "': ", excerpt(f.raw(key)), " is not supported.");
   }
 }
 
@@ -71,12 +58,12 @@ DecoderConfig gpt2(const Fields& f) {
              .mlp_norm = "ln_2",
              .up = "mlp.c_fc",
              .down = "mlp.c_proj"};
-  c.vocabulary = size(f, "vocab_size", 50257);
-  c.width = c.embedding_width = size(f, "hidden_size", size(f, "n_embd", 768));
-  c.layers = size(f, "num_hidden_layers", size(f, "n_layer", 12));
-  c.heads = size(f, "num_attention_heads", size(f, "n_head", 12));
-  c.context = size(f, "max_position_embeddings", size(f, "n_positions", 1024));
-  c.mlp_width = size(f, "n_inner", 4 * c.width);
+  c.vocabulary = size_of(f, "vocab_size", 50257);
+  c.width = c.embedding_width = size_of(f, "hidden_size", size_of(f, "n_embd", 768));
+  c.layers = size_of(f, "num_hidden_layers", size_of(f, "n_layer", 12));
+  c.heads = size_of(f, "num_attention_heads", size_of(f, "n_head", 12));
+  c.context = size_of(f, "max_position_embeddings", size_of(f, "n_positions", 1024));
+  c.mlp_width = size_of(f, "n_inner", 4 * c.width);
   split_width_over_heads(f, c);
   c.scale_by_width = f.get("scale_attn_weights", true);
   c.scale_by_depth = f.get("scale_attn_by_inverse_layer_idx", false);
@@ -111,13 +98,13 @@ DecoderConfig opt(const Fields& f) {
              .up = "fc1",
              .down = "fc2"};
   refuse(f, "layerdrop", 0);
-  c.vocabulary = size(f, "vocab_size", 50272);
-  c.width = size(f, "hidden_size", 768);
-  c.embedding_width = size(f, "word_embed_proj_dim", c.width);
-  c.layers = size(f, "num_hidden_layers", 12);
-  c.heads = size(f, "num_attention_heads", 12);
-  c.context = size(f, "max_position_embeddings", 2048);
-  c.mlp_width = size(f, "ffn_dim", 3072);
+  c.vocabulary = size_of(f, "vocab_size", 50272);
+  c.width = size_of(f, "hidden_size", 768);
+  c.embedding_width = size_of(f, "word_embed_proj_dim", c.width);
+  c.layers = size_of(f, "num_hidden_layers", 12);
+  c.heads = size_of(f, "num_attention_heads", 12);
+  c.context = size_of(f, "max_position_embeddings", 2048);
+  c.mlp_width = size_of(f, "ffn_dim", 3072);
   split_width_over_heads(f, c);
   c.position_offset = 2;
   c.norm.affine = f.get("layer_norm_elementwise_affine", true);
@@ -156,16 +143,16 @@ DecoderConfig llama_like(const Fields& f, const Relative& family) {
              .gate = "mlp.gate_proj",
              .up = "mlp.up_proj",
              .down = "mlp.down_proj"};
-  c.vocabulary = size(f, "vocab_size", family.vocabulary);
-  c.width = c.embedding_width = size(f, "hidden_size", 4096);
-  c.layers = size(f, "num_hidden_layers", 32);
-  c.heads = size(f, "num_attention_heads", 32);
+  c.vocabulary = size_of(f, "vocab_size", family.vocabulary);
+  c.width = c.embedding_width = size_of(f, "hidden_size", 4096);
+  c.layers = size_of(f, "num_hidden_layers", 32);
+  c.heads = size_of(f, "num_attention_heads", 32);
   c.key_heads =
-      size(f, "num_key_value_heads",
-           f.mentions("num_key_value_heads") ? c.heads : family.key_heads.value_or(c.heads));
-  c.head_width = size(f, "head_dim", family.head_width.value_or(c.width / c.heads));
-  c.context = size(f, "max_position_embeddings", family.context);
-  c.mlp_width = size(f, "intermediate_size", family.mlp_width);
+      size_of(f, "num_key_value_heads",
+              f.mentions("num_key_value_heads") ? c.heads : family.key_heads.value_or(c.heads));
+  c.head_width = size_of(f, "head_dim", family.head_width.value_or(c.width / c.heads));
+  c.context = size_of(f, "max_position_embeddings", family.context);
+  c.mlp_width = size_of(f, "intermediate_size", family.mlp_width);
   require(c.heads % c.key_heads == 0, f.source(), ": the ", c.key_heads,
           " key heads do not divide the ", c.heads, " heads.");
   require(c.head_width % 2 == 0, f.source(), ": rotary positions need an even head width, not ",
@@ -182,7 +169,7 @@ DecoderConfig llama_like(const Fields& f, const Relative& family) {
 
 int64_t sliding_window(const Fields& f) {
   const bool turned_off = f.mentions("sliding_window") && !f.has("sliding_window");
-  return turned_off ? 0 : size(f, "sliding_window", 4096);
+  return turned_off ? 0 : size_of(f, "sliding_window", 4096);
 }
 
 DecoderConfig llama(const Fields& f) {

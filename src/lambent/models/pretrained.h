@@ -11,8 +11,6 @@ namespace lambent::models {
 DecoderConfig read_config(const Path& model);
 bool is_pretrained(const Path& model);
 
-void initialise(Store& store, Key key);
-
 /// Reads only the boxes that the store holds. Every tensor must be there, in its shape, and the
 /// folder may have no others.
 void load_pretrained(Store& store, const DecoderConfig& config, const Path& folder);

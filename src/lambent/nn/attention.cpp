@@ -53,13 +53,9 @@ Tensor Attention::operator()(const Tensor& x, const Context& context) const {
   if (context.cache != nullptr) std::tie(k, v) = context.cache->extend(this, k, v);
 
   const Batch& batch = context.batch;
-  const ops::AttentionOptions rules{
-      .causal = options_.causal,
-      .window = options_.window,
-      .scale = options_.scale,
-      .documents = batch.documents,
-      .dropout = {batch.all_keys.defined() ? options_.dropout : 0, batch.all_keys, options_.site},
-      .first_head = mesh_->columns.rank() * q.size(1)};
+  ops::AttentionOptions rules{options_.causal, options_.window, options_.scale, batch.documents};
+  rules.first_head = mesh_->columns.rank() * q.size(1);
+  if (batch.all_keys.defined()) rules.dropout = {options_.dropout, batch.all_keys, options_.site};
   const Tensor out = ops::attention(q, k, v, rules, batch.split, {mesh_->layout.sequence_mode}).out;
   return output_(out.transpose(1, 2).flatten(2).squeeze(0));
 }

@@ -1,5 +1,7 @@
 #include "lambent/nn/linear.h"
 
+#include <cmath>
+
 #include "lambent/ops/matmul.h"
 #include "lambent/parallel/grid.h"
 #include "lambent/tensor/autograd.h"
@@ -61,12 +63,20 @@ Tensor contraction_backward(Parameter weight, const Tensor& x, const Tensor& of_
 
 }  // namespace
 
+LinearOptions plain_linear(const std::string& name, int64_t inputs, int64_t outputs, bool bias) {
+  return {.outputs = {{name, outputs}},
+          .inputs = inputs,
+          .bias = bias,
+          .deviation = std::sqrt(2 / static_cast<double>(inputs + outputs))};
+}
+
 Linear::Linear(Store& store, const LinearOptions& options, Form form)
     : form_(form),
       weight_(declare_stacked(store, options.outputs,
                               {.name = ".weight",
                                .columns = options.inputs,
                                .transposed = options.transposed,
+                               .shape = options.shape,
                                .deviation = static_cast<float>(options.deviation)},
                               form == kContracts)) {
   if (options.bias)

@@ -15,7 +15,12 @@ struct LinearOptions {
   bool bias = false;
   bool transposed = false;
   double deviation = 0.02;
+  std::vector<int64_t> shape;  ///< see LogicalTensor
 };
+
+/// One module, whose initial weights keep the variance of what passes through.
+LinearOptions plain_linear(const std::string& name, int64_t inputs, int64_t outputs,
+                           bool bias = true);
 
 /// y[tokens, outputs] = x[tokens, inputs] w' + bias, in the store's compute type.
 class Linear {

@@ -1,6 +1,7 @@
 #include "lambent/ops/norm.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
 
 #include "lambent/base/error.h"
 #include "lambent/mesh/collectives.h"
@@ -57,31 +58,81 @@ void run_phases(kernels::Norm args, const NormOptions& options, const auto& kern
   kernel(args);
 }
 
-NormResult plain_norm(const Tensor& x, const Tensor& residual, const Tensor& weight,
-                      const Tensor& bias, const NormOptions& options) {
-  const Tensor sum = add_residual(x, residual, options.dropout);
+/// What multiplies or is added to each row: undefined, one vector, or one for each segment.
+struct Vectors {
+  Tensor weight, bias, gate;
+};
+
+NormResult plain_norm(const Tensor& x, const Tensor& residual, const Vectors& v,
+                      const NormOptions& options) {
+  const auto by_row = [&](const Tensor& vector) {
+    if (vector.dim() == 1) return vector;
+    Tensors parts;
+    for (int64_t i = 0; i < vector.size(0); ++i)
+      parts.push_back(vector[i].expand({options.segments[i], -1}));
+    return at::cat(parts).view(x.sizes());
+  };
+  const Tensor sum =
+      add_residual(v.gate.defined() ? x * by_row(v.gate) : x, residual, options.dropout);
   Tensor y = sum.to(sum_type(sum));
   const auto mean = [&](const Tensor& z) {
     return whole_mean(z.mean(-1, /*keepdim=*/true), z.size(-1), options);
   };
-  if (options.centred) y = y - mean(y);
-  y = y * (mean(y.square()) + options.eps).rsqrt();
-  if (weight.defined()) y = y * weight;
-  if (bias.defined()) y = y + bias;
+  if (options.normalises && options.centred) y = y - mean(y);
+  if (options.normalises) y = y * (mean(y.square()) + options.eps).rsqrt();
+  if (v.weight.defined()) y = y * by_row(v.weight);
+  if (v.bias.defined()) y = y + by_row(v.bias);
   return {y.to(options.dtype.value_or(x.scalar_type())), sum};
 }
 
-kernels::Norm kernel_arguments(const Tensor& x, const Tensor& weight, const Tensor& statistics,
-                               const NormOptions& options) {
-  return {.rows = statistics.size(0),
-          .width = x.size(-1),
-          .centred = options.centred,
-          .eps = static_cast<float>(options.eps),
-          .dropout = options.dropout.for_kernel(),
-          .x = array(x),
-          .weight = floats(weight),
-          .statistics = floats(statistics),
-          .first_column = options.dropout.first_column};
+/// Rows that share their vectors.
+struct Segment {
+  int64_t index, first, rows, width;
+
+  kernels::Array of(const Tensor& x) const { return array(x) + first * width; }
+  float* vector(const Tensor& x) const {
+    return floats(x) + (x.defined() && x.dim() == 2 ? index * width : 0);
+  }
+
+  kernels::Norm arguments(const Tensor& x, const Tensor& sum, const Vectors& v,
+                          const Tensor& statistics, const NormOptions& options) const {
+    return {.rows = rows,
+            .width = width,
+            .centred = options.centred,
+            .eps = static_cast<float>(options.eps),
+            .dropout = options.dropout.for_kernel(),
+            .x = of(x),
+            .weight = vector(v.weight),
+            .bias = vector(v.bias),
+            .sum = of(sum),
+            .statistics = floats(statistics) + 2 * first,
+            .first_column = options.dropout.first_column,
+            .gate = vector(v.gate),
+            .normalises = options.normalises};
+  }
+};
+
+/// Checks the vectors too.
+std::vector<Segment> segments_of(int64_t rows, int64_t width, const Vectors& v,
+                                 const NormOptions& options) {
+  std::vector<Segment> segments;
+  int64_t first = 0;
+  for (const int64_t count : options.segments)
+    segments.push_back({std::ssize(segments), std::exchange(first, first + count), count, width});
+  bool apart = false;
+  for (const Tensor& vector : {v.weight, v.bias, v.gate})
+    apart = apart || (vector.defined() && vector.dim() == 2);
+  const std::vector<int64_t> shape =
+      apart ? std::vector{std::ssize(segments), width} : std::vector{width};
+  for (const Tensor& vector : {v.weight, v.bias, v.gate}) {
+    require(!vector.defined() || vector.sizes() == shape,
+            "norm: the weight and the bias must have the shape [", width,
+            "], or that for each segment.");
+  }
+  require(!(apart || v.gate.defined()) ||
+              (first == rows && !options.dropout.on() && !is_split(options)),
+          "norm: segments must cover the rows, with no dropout and no group.");
+  return apart ? segments : std::vector{Segment{0, 0, rows, width}};
 }
 
 }  // namespace
@@ -92,62 +143,71 @@ Tensor add_residual(const Tensor& x, const Tensor& residual, const Dropout& drop
 }
 
 NormResult norm(const Tensor& x, const Tensor& residual, const Tensor& weight, const Tensor& bias,
-                const NormOptions& options) {
+                const NormOptions& options, const Tensor& gate) {
   require(x.dim() > 0 && x.size(-1) > 0 && x.is_floating_point(),
           "norm: x must be floating-point and have features; got ", x.dtype(), x.sizes(), ".");
   const int64_t width = x.size(-1);
   const int64_t rows = x.numel() / width;
-  require(!residual.defined() || residual.sizes() == x.sizes(),
+  require(residual.defined() ? residual.sizes() == x.sizes() : !gate.defined(),
           "norm: the residual must have the shape of x, ", x.sizes(), ".");
-  for (const Tensor& vector : {weight, bias}) {
-    require(!vector.defined() || vector.sizes().equals({width}),
-            "norm: the weight and the bias must have the shape [", width, "].");
-  }
+  // Beside vectors for each segment, a common one is repeated; autograd sums its gradient.
+  const auto widened = [&](const Tensor& vector) {
+    const bool common = vector.defined() && vector.dim() == 1 && gate.defined() && gate.dim() == 2;
+    return common ? vector.expand({gate.size(0), -1}) : vector;
+  };
+  const Vectors given_vectors{widened(weight), widened(bias), gate};
+  const std::vector<Segment> segments = segments_of(rows, width, given_vectors, options);
   options.dropout.check(rows);
   const at::ScalarType dtype = options.dtype.value_or(x.scalar_type());
-  const kernels::Table* table = kernels_for({x, residual, weight, bias});
-  if (table == nullptr || (dtype != at::kFloat && dtype != at::kBFloat16)) {
-    return plain_norm(x, residual, weight, bias, options);
-  }
+  const kernels::Table* table = kernels_for({x, residual, weight, bias, gate});
+  if (table == nullptr || (dtype != at::kFloat && dtype != at::kBFloat16))
+    return plain_norm(x, residual, given_vectors, options);
 
   const bool sums = residual.defined() || options.dropout.on();
   const Tensor input = dense(x);
   const Tensor addend = dense(residual);
-  const Tensor gains = dense(weight, at::kFloat);
-  const Tensor offsets = dense(bias, at::kFloat);
+  const Vectors v{dense(given_vectors.weight, at::kFloat), dense(given_vectors.bias, at::kFloat),
+                  dense(gate, at::kFloat)};
   const Tensor statistics = pooled_empty({rows, 2}, at::kFloat);
   Tensors outputs{pooled_empty(x.sizes(), dtype)};
-  if (sums) outputs.push_back(pooled_empty(x.sizes(), (addend.defined() ? addend : x).options()));
-  kernels::Norm args = kernel_arguments(input, gains, statistics, options);
-  args.residual = array(addend);
-  args.bias = floats(offsets);
-  args.out = array(outputs[0]);
-  if (sums) args.sum = array(outputs[1]);
-  run_phases(args, options, table->norm, [&] { combine_moments(statistics, options); });
+  const Tensor sum =
+      sums
+          ? outputs.emplace_back(pooled_empty(x.sizes(), (addend.defined() ? addend : x).options()))
+          : Tensor();
+  for (const Segment& segment : segments) {
+    kernels::Norm args = segment.arguments(input, sum, v, statistics, options);
+    args.residual = segment.of(addend);
+    args.out = segment.of(outputs[0]);
+    run_phases(args, options, table->norm, [&] { combine_moments(statistics, options); });
+  }
 
-  const auto backward = [=, x_type = x.scalar_type(), has_residual = residual.defined(),
-                         has_bias = bias.defined()](const Tensors& saved, const Tensors& given) {
-    const Tensor& sum = saved[0];
-    const auto optional = [](bool wanted, at::IntArrayRef sizes, at::ScalarType type) {
-      return wanted ? pooled_empty(sizes, type) : Tensor();
+  const auto backward = [=, x_type = x.scalar_type(), has_residual = residual.defined()](
+                            const Tensors& saved, const Tensors& given) {
+    const Tensor& total = saved[1];
+    const auto like = [](const Tensor& y) {
+      return y.defined() ? pooled_empty(y.sizes(), y.options()) : y;
     };
-    const Tensor of_out = given[0].defined() ? dense(given[0]) : sum.new_zeros(sum.sizes());
+    const Tensor of_out =
+        given[0].defined() ? dense(given[0]) : pooled_empty(total.sizes(), dtype).zero_();
     const Tensor of_sum = sums ? dense(given[1]) : Tensor();
-    Tensors result{
-        pooled_empty(sum.sizes(), x_type), optional(has_residual, sum.sizes(), sum.scalar_type()),
-        optional(saved[1].defined(), {width}, at::kFloat), optional(has_bias, {width}, at::kFloat)};
-    const Tensor means = optional(is_split(options), {rows, 2}, at::kFloat);
-    const kernels::NormGradients gradients{array(of_out),    array(of_sum),     array(result[0]),
-                                           array(result[1]), floats(result[2]), floats(result[3]),
-                                           floats(means)};
-    run_phases(
-        kernel_arguments(sum, saved[1], saved[2], options), options,
-        [&](const kernels::Norm& phase) { table->norm_backward(phase, gradients); },
-        [&] { means.copy_(whole_mean(means, width, options)); });
+    Tensors result{pooled_empty(total.sizes(), x_type), has_residual ? like(total) : Tensor(),
+                   like(saved[2]), like(saved[3]), like(saved[4])};
+    const Tensor means = is_split(options) ? pooled_empty({rows, 2}, at::kFloat) : Tensor();
+    for (const Segment& s : segments) {
+      const kernels::NormGradients gradients{
+          s.of(of_out),        s.of(of_sum),        s.of(result[0]),     s.of(result[1]),
+          s.vector(result[2]), s.vector(result[3]), s.vector(result[4]), floats(means)};
+      run_phases(
+          s.arguments(saved[0], total, {saved[2], saved[3], saved[4]}, saved[5], options), options,
+          [&](const kernels::Norm& phase) { table->norm_backward(phase, gradients); },
+          [&] { means.copy_(whole_mean(means, width, options)); });
+    }
     return result;
   };
-  const Tensors saved{sums ? outputs[1] : input, gains, statistics};
-  const Tensors results = attach_backward({x, residual, weight, bias}, outputs, saved, backward);
+  const Tensors saved{
+      gate.defined() ? input : Tensor(), sums ? sum : input, v.weight, v.bias, v.gate, statistics};
+  const Tensors results = attach_backward(
+      {x, residual, given_vectors.weight, given_vectors.bias, gate}, outputs, saved, backward);
   return {results[0], sums ? results[1] : x};
 }
 

@@ -15,6 +15,10 @@ struct NormOptions {
   /// Where each member of `group` has its even share of `width` features. All must then call.
   const Group* group = nullptr;
   int64_t width = 0;
+  bool normalises = true;  ///< otherwise `out` is the sum, in its own type
+  /// Row counts. The weight, the bias and the gate may then be [segments, width]. Not with dropout
+  /// or a group.
+  std::vector<int64_t> segments;
 };
 
 struct NormResult {
@@ -22,10 +26,10 @@ struct NormResult {
   Tensor sum;  ///< in the residual's type
 };
 
-/// sum = residual + dropout(x);  out = normalised(sum) * weight + bias, over the last dim.
-/// The residual, the weight and the bias may be undefined.
+/// sum = residual + gate * dropout(x);  out = normalised(sum) * weight + bias, over the last dim.
+/// The residual, the weight and the bias may be undefined. A gate needs a residual and segments.
 NormResult norm(const Tensor& x, const Tensor& residual, const Tensor& weight, const Tensor& bias,
-                const NormOptions& options = {});
+                const NormOptions& options = {}, const Tensor& gate = {});
 
 /// The sum alone.
 Tensor add_residual(const Tensor& x, const Tensor& residual, const Dropout& dropout);

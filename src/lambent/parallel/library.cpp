@@ -80,7 +80,7 @@ TORCH_LIBRARY(lambent, library) {
       norm_op);
   library.def("activate(Tensor x, Tensor? bias, str function, bool gated=False) -> Tensor",
               activate_op);
-  library.def("rotary(Tensor x, Tensor cos, Tensor sin) -> Tensor", rotary);
+  library.def("rotary(Tensor x, Tensor cos, Tensor sin, bool neighbours=False) -> Tensor", rotary);
   library.def(
       "linear_cross_entropy(Tensor x, Tensor weight, Tensor labels, int ignore_index=-100) -> "
       "Tensor",

@@ -5,6 +5,21 @@
 #include "lambent/base/error.h"
 
 namespace lambent::parallel {
+namespace {
+
+/// Each rank holds its one of `parts` of every sequence.
+SequenceSplit split_alike(int64_t batch, const Spans& parts, const Group& group) {
+  const int64_t length = parts.back().end;
+  SequenceSplit split{group, std::vector<int64_t>(batch, length)};
+  for (const Range part : parts) {
+    Spans& spans = split.held.emplace_back();
+    for (int64_t row = 0; row < batch; ++row)
+      spans.push_back({row * length + part.begin, row * length + part.end});
+  }
+  return split;
+}
+
+}  // namespace
 
 int64_t token_count(const Spans& spans) {
   int64_t count = 0;
@@ -40,23 +55,21 @@ SequenceSplit SequenceSplit::balanced(std::vector<int64_t> lengths, const Group&
 }
 
 SequenceSplit SequenceSplit::consecutive(int64_t batch, int64_t length, const Group& group) {
-  const auto shapes = group.share({batch, length});
-  int64_t total = 0;
-  for (const auto& shape : shapes) {
+  Spans parts;
+  for (int64_t first = 0; const auto& shape : group.share({batch, length})) {
     require(shape[0] == batch,
             "attention: the ranks hold parts of the same sequences, but their batches are ", batch,
             " and ", shape[0], ".");
-    total += shape[1];
+    first = parts.emplace_back(Range{first, first + shape[1]}).end;
   }
-  SequenceSplit split{group, std::vector<int64_t>(batch, total)};
-  int64_t first = 0;
-  for (const auto& shape : shapes) {
-    Spans& spans = split.held.emplace_back();
-    for (int64_t row = 0; row < batch; ++row)
-      spans.push_back({row * total + first, row * total + first + shape[1]});
-    first += shape[1];
-  }
-  return split;
+  return split_alike(batch, parts, group);
+}
+
+SequenceSplit SequenceSplit::even(int64_t batch, int64_t length, const Group& group) {
+  Spans parts;
+  for (int64_t rank = 0; rank < group.size(); ++rank)
+    parts.push_back(even_part(length, group.size(), rank));
+  return split_alike(batch, parts, group);
 }
 
 }  // namespace lambent::parallel

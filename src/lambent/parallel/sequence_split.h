@@ -21,6 +21,8 @@ struct SequenceSplit {
   static SequenceSplit balanced(std::vector<int64_t> lengths, const Group& group);
   /// Of `batch` equally long sequences, each rank holds the next `length` tokens. A collective.
   static SequenceSplit consecutive(int64_t batch, int64_t length, const Group& group);
+  /// The same for even shares of `length` tokens in all, which needs no collective.
+  static SequenceSplit even(int64_t batch, int64_t length, const Group& group);
 
   const Spans& mine() const { return held[group.rank()]; }
 

@@ -5,18 +5,17 @@
 namespace lambent {
 
 std::vector<int64_t> LogicalTensor::checkpoint_shape() const {
+  if (!shape.empty()) return shape;
   if (vector) return {rows};
   return transposed ? std::vector{columns, rows} : std::vector{rows, columns};
 }
 
 Tensor LogicalTensor::from_checkpoint(const Tensor& x) const {
-  if (vector) return x.unsqueeze(1);
-  return transposed ? x.t() : x;
+  return transposed ? x.t() : x.reshape({rows, columns});
 }
 
 Tensor LogicalTensor::to_checkpoint(const Tensor& x) const {
-  if (vector) return x.squeeze(1);
-  return transposed ? x.t() : x;
+  return transposed ? x.t() : x.view(checkpoint_shape());
 }
 
 Tensor Box::of(const Tensor& whole) const {

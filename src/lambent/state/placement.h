@@ -19,7 +19,8 @@ struct LogicalTensor {
   int64_t rows = 0;
   int64_t columns = 1;
   bool vector = false;
-  bool transposed = false;  ///< in checkpoints, as GPT-2's are
+  bool transposed = false;     ///< in checkpoints, as GPT-2's are
+  std::vector<int64_t> shape;  ///< in checkpoints, where it has other dims, as a convolution does
 
   float mean = 0;  ///< of the initial values
   float deviation = 0;

@@ -23,6 +23,7 @@ Sharding sharding_for(const Mesh& mesh, bool vectors) {
 Tensor Parameter::acquire() const {
   if (store_ == nullptr) return {};
   const Store::Entry& entry = store_->entries_[index_];
+  if (entry.borrowed.defined()) return entry.borrowed;
   if (store_->pulse && !entry.vector()) store_->pulse();
   Bucket& bucket = store_->bundles_.at(entry.bundle).bucket;
   if (bucket.gathers()) store_->move_to(entry.bundle);
@@ -154,6 +155,15 @@ void Store::fill(const std::function<Tensor(const Piece&)>& values) {
     if (holding.copy.defined()) holding.copy.copy_(holding.weight);
   }
   publish();
+}
+
+void Store::borrow(const Tensors& values) {
+  for (Entry& entry : entries_) {
+    const Tensor& value = values[entry.pieces[0].tensor];
+    require(!options_.trains && value.numel() == entry.size,
+            "a store can borrow only whole tensors, for inference.");
+    entry.borrowed = value.detach().reshape(entry.shape);
+  }
 }
 
 void Store::publish() {

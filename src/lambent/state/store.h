@@ -89,6 +89,9 @@ class Store {
 
   /// Sets every weight from values(piece), which is [rows, columns].
   void fill(const std::function<Tensor(const Piece&)>& values);
+  /// Instead of fill(), for inference on one grid rank: computes on `values` themselves, one for
+  /// each tensor, in whatever types they have. No parameter may join several tensors.
+  void borrow(const Tensors& values);
   /// Call after changing the holdings' weights and copies.
   void publish();
 
@@ -112,6 +115,7 @@ class Store {
     int64_t uses = 1, given = 0;  // gradients in a pass
     size_t bundle = 0;
     int64_t offset = 0;
+    Tensor borrowed;
 
     bool vector() const { return shape.size() == 1; }
     Tensor in(const Tensor& flat) const { return flat.narrow(0, offset, size).view(shape); }

@@ -1,6 +1,19 @@
 #include "lambent/train/dataset.h"
 
+#include "lambent/tensor/autograd.h"
+
 namespace lambent {
+
+Deal::Deal(Range examples, int64_t micro_batch, const Mesh& mesh)
+    : examples_(examples),
+      parts_(mesh.layout.batch_parts()),
+      part_(mesh.batch_part()),
+      count_(ceil_div(examples.size(), micro_batch * parts_)) {}
+
+Range Deal::operator[](int64_t index) const {
+  const Range mine = even_part(examples_.size(), count_ * parts_, index * parts_ + part_);
+  return {examples_.begin + mine.begin, examples_.begin + mine.end};
+}
 
 Dataset::Dataset(io::TokenFiles files) : files_(std::move(files)), part_{0, files_.size()} {}
 
@@ -16,36 +29,27 @@ Dataset Dataset::hold_out(int64_t count) {
   return held;
 }
 
-MicroBatches Dataset::training_batches(Range examples, Key seed, int64_t micro_batch,
-                                       const Store& store) const {
-  return batches(examples, seed, micro_batch, store);
-}
-
-MicroBatches Dataset::evaluation_batches(int64_t micro_batch, const Store& store) const {
-  return batches({0, size()}, std::nullopt, micro_batch, store);
-}
-
-MicroBatches Dataset::batches(Range examples, std::optional<Key> seed, int64_t micro_batch,
-                              const Store& store) const {
-  const int64_t parts = store.mesh().layout.batch_parts();
-  const int64_t count = ceil_div(examples.size(), micro_batch * parts);
-  const auto make = [=, this, &store](int64_t index) {
-    const Range mine =
-        even_part(examples.size(), count * parts, index * parts + store.mesh().batch_part());
+MicroBatches Dataset::micro_batches(const Store& store, const models::Decoder& model,
+                                    const Reading& reading) const {
+  const Deal deal(reading.examples, reading.micro_batch, store.mesh());
+  const auto run = [=, this, &store, &model, seed = reading.seed](int64_t index) {
     std::vector<io::Sequence> sequences;
     std::vector<Key> keys;
-    for (int64_t example = examples.begin + mine.begin; example < examples.begin + mine.end;
-         ++example) {
-      int64_t row = example;
-      if (seed) {
-        row = shuffled(example % size(), size(), seed->at("order").at(example / size()));
-        keys.push_back(seed->at("dropout").at(example));
-      }
-      sequences.push_back((*this)[row]);
+    for (int64_t example = deal[index].begin; example < deal[index].end; ++example) {
+      sequences.push_back(
+          (*this)[seed ? shuffled(example % size(), size(), seed->at("order").at(example / size()))
+                       : example]);
+      if (seed) keys.push_back(seed->at("dropout").at(example));
     }
-    return nn::next_token_batch(sequences, keys, store.options().device, store.mesh().sequence);
+    nn::Batch batch =
+        nn::next_token_batch(sequences, keys, store.options().device, store.mesh().sequence);
+    batch.first_feature = store.mesh().columns.part_of(model.config().width).begin;
+    const Tensor features = model.features(batch, {.recompute = reading.recompute});
+    const nn::Head::Score score = model.head().score(features, batch);
+    if (score.gradient.defined()) ops::backpropagate({features}, {score.gradient});
+    return score.totals;
   };
-  return {count, make};
+  return {deal.count(), run};
 }
 
 }  // namespace lambent

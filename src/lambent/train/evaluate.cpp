@@ -18,13 +18,15 @@ Score evaluate(const EvalOptions& options, const Inputs& inputs, const Cluster& 
               {cluster, layout});
   const models::Decoder model(store, config);
   models::load_pretrained(store, config, files.model);
-  const MicroBatches batches = data.evaluation_batches(
-      options.micro_batch.value_or(default_micro_batch(context, layout)), store);
-  const auto make = [&](int64_t index) {
+  const MicroBatches batches = data.micro_batches(
+      store, model,
+      {.examples = {0, data.size()},
+       .micro_batch = options.micro_batch.value_or(default_micro_batch(context, layout))});
+  const auto run = [&](int64_t index) {
     if (progress) progress(static_cast<double>(index) / static_cast<double>(batches.count));
-    return batches.make(index);
+    return batches.run(index);
   };
-  return evaluate(store, model, {batches.count, make});
+  return evaluate(store, {batches.count, run});
 }
 
 }  // namespace lambent

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "lambent/base/checksum.h"
 #include "lambent/base/json.h"
 #include "lambent/engine/checkpoint.h"
-#include "lambent/io/model_folder.h"
-#include "lambent/models/pretrained.h"
+#include "lambent/state/weights.h"
 #include "lambent/train/stop_poll.h"
 
 namespace lambent {
@@ -29,17 +29,30 @@ Trainer::Trainer(const TrainOptions& options, const Inputs& inputs, const Cluste
 
 Trainer::Trainer(TrainJob job, const Cluster& cluster)
     : job_(std::move(job)),
-      schedule_(schedule_for(options(), job_.training.size())),
+      schedule_(schedule_for(options(), job_.sequences)),
       store_(store_options(options().device, options().precision, /*trains=*/true),
              {cluster, job_.layout}),
-      model_(store_, job_.config),
-      engine_(store_, model_, {rule_for(options()), options().clip, options().recompute}) {
+      learner_(job_.make_learner(store_)),
+      engine_(store_, {rule_for(options()), options().clip}) {
   job_.options.device = store_.options().device.is_cuda() ? "cuda" : "cpu";
   job_.options.precision = store_.options().dtype == at::kFloat ? "fp32" : "bf16";
   start();
 }
 
+void Trainer::check_ranks_agree() const {
+  const TrainOptions& o = options();
+  const std::string run =
+      concat(job_.identity, job_.layout.description(), o.layout.sequence_mode, o.precision,
+             o.micro_batch.value(), o.recompute, o.eval_every.value());
+  const auto sums = world().share({static_cast<int64_t>(checksum(std::as_bytes(std::span(run))))});
+  const auto other = std::ranges::find_if(sums, [&](const auto& sum) { return sum != sums[0]; });
+  require(other == sums.end(), "ranks 0 and ", other - sums.begin(),
+          " differ in their model, data, options or precision; give all the same, and --precision "
+          "if their chips differ.");
+}
+
 void Trainer::start() {
+  check_ranks_agree();
   const Path out = options().out;
   const bool leads = world().rank() == 0;
   std::vector<int64_t> found{0, 0};  // whether the run is complete, and its latest checkpoint
@@ -51,14 +64,14 @@ void Trainer::start() {
   complete_ = found[0] != 0;
   if (complete_) {
     steps_done_ = steps();
-    return models::load_pretrained(store_, job_.config, out / "model");
+    return learner_.load(out / "model");
   }
   if (found[1] > 0) {
     resume_from(found[1]);
   } else if (options().from_scratch) {
-    models::initialise(store_, Key(options().seed).at("weights"));
+    initialise(store_, Key(options().seed).at("weights"));
   } else {
-    models::load_pretrained(store_, job_.config, job_.inputs.model);
+    learner_.load(job_.inputs.model);
   }
   world().barrier();  // no rank has found fault with the input
   if (leads && !folder_) folder_.emplace(options(), job_.identity);
@@ -106,7 +119,7 @@ bool Trainer::run(const Observer& observer, const std::function<bool()>& stop) {
   while (!complete_) {
     const bool last = steps_done_ == steps();
     const bool evaluates =
-        job_.held_out.size() > 0 && (last || steps_done_ % options().eval_every.value() == 0);
+        job_.held_out > 0 && (last || steps_done_ % options().eval_every.value() == 0);
     if (evaluates && !poll.completes([&] { tell(evaluate()); })) break;
     if (last) {
       save_model();
@@ -131,11 +144,10 @@ StepReport Trainer::step() {
   reset_peak_bytes(device);
   const int64_t sent_before = world().sent_bytes();
   const TrainOptions& o = options();
-  const Range examples{steps_done_ * o.batch, std::min((steps_done_ + 1) * o.batch,
-                                                       total_examples(o, job_.training.size()))};
+  const Range examples{steps_done_ * o.batch,
+                       std::min((steps_done_ + 1) * o.batch, total_examples(o, job_.sequences))};
   const double lr = schedule_(steps_done_ + 1);
-  const StepResult result = engine_.step(
-      job_.training.training_batches(examples, Key(o.seed), o.micro_batch.value(), store_), lr);
+  const StepResult result = engine_.step(learner_.training(examples, Key(o.seed)), lr);
 
   const auto costs = worst(world(), {std::chrono::nanoseconds(Clock::now() - start).count(),
                                      peak_bytes(device), world().sent_bytes() - sent_before});
@@ -157,16 +169,14 @@ StepReport Trainer::step() {
     world().barrier();  // rank 0 has written the line
     fail("the run has diverged: the last ", skipped_in_a_row_, " gradients, up to step ",
          steps_done_, ", were not finite; lower --lr.",
-         steps_saved_ > 0 ? concat(" The checkpoint of step ", steps_saved_, " is kept.") : "");
+         steps_saved_ > 0 ? " Its checkpoints are kept." : "");
   }
   return report;
 }
 
 EvalReport Trainer::evaluate() {
-  require(job_.held_out.size() > 0, "the run has no held-out data; give --eval-data.");
-  const MicroBatches batches =
-      job_.held_out.evaluation_batches(options().micro_batch.value(), store_);
-  const EvalReport report{steps_done_, lambent::evaluate(store_, model_, batches)};
+  require(job_.held_out > 0, "the run has no held-out data; give --eval-data.");
+  const EvalReport report{steps_done_, lambent::evaluate(store_, learner_.evaluation())};
   if (folder_ && !complete_) folder_->append_metrics(to_json(report));
   return report;
 }
@@ -178,11 +188,11 @@ CheckpointReport Trainer::save_checkpoint() {
   if (folder_) folder_->sync_metrics();
   const Json run{{"step", steps_done_},
                  {"examples", std::min(steps_done_ * options().batch,
-                                       total_examples(options(), job_.training.size()))},
+                                       total_examples(options(), job_.sequences))},
                  {"skipped_in_a_row", skipped_in_a_row_},
                  {"identity", Json::parse(job_.identity)}};
   lambent::save_checkpoint(folder, store_, engine_, run.dump());
-  if (folder_) folder_->prune(options().keep);
+  if (folder_ && skipped_in_a_row_ == 0) folder_->prune(options().keep);
   steps_saved_ = steps_done_;
   saved_at_ = Clock::now();
   return {steps_done_, folder};
@@ -193,9 +203,9 @@ void Trainer::save_model() {
   std::optional<PartialFolder> partial;
   if (folder_) {
     folder_->sync_metrics();
-    io::copy_tokenizer(job_.inputs.tokenizer, partial.emplace(model).path());
+    partial.emplace(model);
   }
-  models::save_pretrained(store_, job_.config, PartialFolder::path_for(model));
+  learner_.save(PartialFolder::path_for(model));
   if (partial) partial->publish();
   world().barrier();
   complete_ = true;

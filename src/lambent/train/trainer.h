@@ -46,6 +46,7 @@ class Trainer {
   using Clock = std::chrono::steady_clock;
 
   const Group& world() const { return store_.mesh().world; }
+  void check_ranks_agree() const;
   void start();
   void resume_from(int64_t step);
   /// Collective: what any rank wants after a step.
@@ -57,7 +58,7 @@ class Trainer {
   TrainJob job_;
   optim::Schedule schedule_;
   Store store_;
-  models::Decoder model_;
+  Learner learner_;
   Engine engine_;
   std::optional<RunFolder> folder_;  // on rank 0
   int64_t steps_done_ = 0;

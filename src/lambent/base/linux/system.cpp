@@ -121,8 +121,10 @@ void PartialFolder::discard(const Path& folder) {
 
 PartialFolder::PartialFolder(Path destination) : destination_(std::move(destination)) {
   std::error_code error;
-  remove_all(path(), error);
-  if (!error) create_directories(path(), error);
+  for (const auto& entry : std::filesystem::directory_iterator(path().parent_path(), error)) {
+    if (entry.path().filename().string().starts_with(kPrefix)) remove_all(entry.path());
+  }
+  create_directories(path(), error);
   if (error) fail_on("create", path(), error.value());
 }
 

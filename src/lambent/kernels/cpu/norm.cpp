@@ -43,18 +43,19 @@ class RowDropout {
     Floats total{};
     for_each_vector(args.width, [&](int64_t i, auto lanes) {
       Floats x = drop(load(args.x, start + i, lanes), i);
+      if (args.gate != nullptr) x *= load(args.gate + i, lanes);
       if (args.residual) x += load(args.residual, start + i, lanes);
       total += args.sum ? store(sum, start + i, x, lanes) : x;
     });
-    mean = args.centred ? sum_lanes(total) / width : 0;
+    mean = args.centred && args.normalises ? sum_lanes(total) / width : 0;
     Floats squares{};
-    for_each_vector(args.width, [&](int64_t i, auto lanes) {
+    for_each_vector(args.normalises ? args.width : 0, [&](int64_t i, auto lanes) {
       const Floats centred = first_lanes(load(sum, start + i, lanes) - mean, lanes);
       squares += centred * centred;
     });
     variance = sum_lanes(squares) / width;
   }
-  const float gain = 1 / __builtin_sqrtf(variance + args.eps);
+  const float gain = args.normalises ? 1 / __builtin_sqrtf(variance + args.eps) : 1;
   args.statistics[2 * row] = mean;
   args.statistics[2 * row + 1] = args.phase == Phase::measure ? variance : gain;
   if (args.phase == Phase::measure) return;
@@ -67,7 +68,7 @@ class RowDropout {
   });
 }
 
-/// `sums` holds the weight's gradient and then the bias's.
+/// `sums` holds the gradients of the weight, the bias and the gate.
 [[gnu::flatten]] void norm_backward_row(const Norm args, const NormGradients gradients, int64_t row,
                                         float* sums) {
   const int64_t start = row * args.width;
@@ -82,9 +83,9 @@ class RowDropout {
     return args.weight != nullptr ? gradient * load(args.weight + i, lanes) : gradient;
   };
 
-  float own_means[2];
+  float own_means[2] = {};
   float* means = args.phase == Phase::whole ? own_means : gradients.means + 2 * row;
-  if (args.phase != Phase::apply) {
+  if (args.phase != Phase::apply && args.normalises) {
     Floats total{};
     Floats along{};
     for_each_vector(args.width, [&](int64_t i, auto lanes) {
@@ -107,6 +108,10 @@ class RowDropout {
     Floats gradient = (given - shift - normalised(i, lanes) * slope) * gain;
     if (gradients.sum) gradient += load(gradients.sum, start + i, lanes);
     if (gradients.residual) store(gradients.residual, start + i, gradient, lanes);
+    if (args.gate != nullptr) {
+      add_to(sums + 2 * args.width + i, gradient * load(args.x, start + i, lanes), lanes);
+      gradient *= load(args.gate + i, lanes);
+    }
     store(gradients.x, start + i, drop(gradient, i), lanes);
   });
 }
@@ -121,12 +126,13 @@ void norm(const Norm& args) {
 
 void norm_backward(const Norm& args, const NormGradients& gradients) {
   sum_over_rows(
-      args.rows, 2 * args.width,
+      args.rows, 3 * args.width,
       [&](int64_t row, float* sums) { norm_backward_row(args, gradients, row, sums); },
       [&](const float* totals) {
         if (args.phase == Phase::apply) return;
         deliver(gradients.weight, totals, args.width);
         deliver(gradients.bias, totals + args.width, args.width);
+        deliver(gradients.gate, totals + 2 * args.width, args.width);
       });
 }
 

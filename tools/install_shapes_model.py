@@ -1,0 +1,27 @@
+"""Makes a model from `lambent train --model shapes` the built-in one, in fp16, with a schedule."""
+
+import shutil
+import sys
+from pathlib import Path
+
+from lambent.video.sources import BUILT_IN
+from safetensors.torch import load_file, save_file
+
+from lambent.video import calibrate
+
+WEIGHTS = "diffusion_pytorch_model.safetensors"
+# benchmarks/tuned.py judges the schedule on other colours and seeds.
+PROMPTS = [
+    "red circle left",
+    "blue square up",
+    "cyan triangle right",
+    "red square down",
+    "blue triangle left",
+    "cyan circle up",
+]
+
+trained = Path(sys.argv[1])
+shutil.copyfile(trained / "config.json", BUILT_IN / "config.json")
+rounded = {name: weight.half() for name, weight in load_file(trained / WEIGHTS).items()}
+save_file(rounded, BUILT_IN / WEIGHTS, {"format": "pt"})
+calibrate(prompt=PROMPTS, out=BUILT_IN / "schedule.json", speedup=3, trials=100)
