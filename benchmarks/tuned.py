@@ -36,13 +36,11 @@ def _diffusers(dtype: torch.dtype, pab: bool) -> Sampler:
     model = (
         diffusers.LatteTransformer3DModel.from_pretrained(BUILT_IN).to(dtype).requires_grad_(False)
     )
-    now: dict[str, Tensor] = {}
     if pab:
-        diffusers_pab(model, lambda: now["timestep"])
+        diffusers_pab(model)
 
     def predict(x: Tensor, timesteps: Tensor, text: Tensor) -> Any:
-        now["timestep"] = timesteps[0]
-        with model.cache_context("both"):
+        with model.cache_context("both", timestep=timesteps[0]):
             return model(x.to(dtype), timesteps, text.to(dtype)).sample.float()
 
     def sample(options: core.FlowOptions) -> Tensor:

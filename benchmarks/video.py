@@ -6,17 +6,15 @@ from typing import Any
 
 import diffusers
 import torch
-from timing import Machine, Task, alternate, heading, row
+from timing import Machine, alternate, heading, row
 
 from lambent.video import accelerate
 
 
-def diffusers_pab(transformer: Any, timestep: Task) -> None:
+def diffusers_pab(transformer: Any) -> None:
     ranges = {"spatial": 2, "temporal": 3, "cross": 6}
     settings = {f"{kind}_attention_block_skip_range": steps for kind, steps in ranges.items()}
-    transformer.enable_cache(
-        diffusers.PyramidAttentionBroadcastConfig(**settings, current_timestep_callback=timestep)
-    )
+    transformer.enable_cache(diffusers.PyramidAttentionBroadcastConfig(**settings))
 
 
 def _latte() -> Any:
@@ -67,7 +65,7 @@ def _compare(title: str, pipe: Any, words: int, rounds: int, pab: bool, **settin
     pipes = {"diffusers": pipe, "Lambent": accelerate(copy.deepcopy(pipe), "off")}
     if pab:
         pipes["diffusers, PAB"] = theirs = copy.deepcopy(pipe)
-        diffusers_pab(theirs.transformer, lambda: theirs.current_timestep)
+        diffusers_pab(theirs.transformer)
         # With so few blocks, reusing the first five blocks' MLPs would flatter us.
         pipes["Lambent, PAB on attention"] = accelerate(copy.deepcopy(pipe), mlp_steps=0)
     positive, negative = torch.randn(2, 1, words, 4096, dtype=pipe.transformer.dtype)

@@ -53,9 +53,7 @@ class OwnRope(torch.nn.Module):
         return x
 
 
-PAB = diffusers.PyramidAttentionBroadcastConfig(
-    spatial_attention_block_skip_range=2, current_timestep_callback=lambda: 0
-)
+PAB = diffusers.PyramidAttentionBroadcastConfig(spatial_attention_block_skip_range=2)
 ATTACHMENTS = [
     (add_lora, "LoRA; call pipe.fuse_lora"),
     (

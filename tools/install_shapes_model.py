@@ -11,17 +11,11 @@ from lambent.video import calibrate
 
 WEIGHTS = "diffusion_pytorch_model.safetensors"
 # benchmarks/tuned.py judges the schedule on other colours and seeds.
-PROMPTS = [
-    "red circle left",
-    "blue square up",
-    "cyan triangle right",
-    "red square down",
-    "blue triangle left",
-    "cyan circle up",
-]
+KINDS = ["red circle", "blue square", "cyan triangle", "red square"]
+PROMPTS = [f"{kind} {way}" for kind in KINDS for way in ("left", "right", "up", "down")]
 
 trained = Path(sys.argv[1])
 shutil.copyfile(trained / "config.json", BUILT_IN / "config.json")
 rounded = {name: weight.half() for name, weight in load_file(trained / WEIGHTS).items()}
 save_file(rounded, BUILT_IN / WEIGHTS, {"format": "pt"})
-calibrate(prompt=PROMPTS, out=BUILT_IN / "schedule.json", speedup=3, trials=100)
+calibrate(prompt=PROMPTS, out=BUILT_IN / "schedule.json", speedup=2.5, trials=40)

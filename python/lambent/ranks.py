@@ -80,7 +80,7 @@ def cluster(device: str, timeout: float) -> core.Cluster:
     machines: list[Any] = [None] * dist.get_world_size()
     machine = os.environ.get("GROUP_RANK", os.environ.get("SLURM_NODEID", dist.get_rank()))
     containers = [Path("/proc/self/ns", kind).readlink() for kind in ("pid", "user")]
-    dist.all_gather_object(machines, (socket.gethostname(), machine, containers))
+    dist.all_gather_object(machines, (socket.gethostname(), machine, *containers))
 
     def split(partition: list[list[int]]) -> str:
         for members in partition:
