@@ -12,7 +12,6 @@
 namespace lambent {
 namespace {
 
-const std::vector<int64_t> kSegments{5, 0, 700, 1};
 constexpr int64_t kRows = 706, kWidth = 37;
 
 /// Both results, and the gradients of the branch, the residual, the weight, the bias and the gate.
@@ -30,15 +29,16 @@ Tensors results_and_gradients(at::ScalarType dtype, const auto& function) {
 }
 
 TEST(Modulation, MatchesFloat64OnEachInstructionSet) {
-  const Tensors expected = results_and_gradients(at::kDouble, [](const Tensors& x) {
-    const auto by_row = [&](size_t i) { return x[i].repeat_interleave(at::tensor(kSegments), 0); };
+  const std::vector<int64_t> segments{5, 0, 700, 1};
+  const Tensors expected = results_and_gradients(at::kDouble, [&](const Tensors& x) {
+    const auto by_row = [&](size_t i) { return x[i].repeat_interleave(at::tensor(segments), 0); };
     const Tensor sum = x[1] + by_row(4) * x[0];
     return ops::NormResult{at::layer_norm(sum, {kWidth}) * by_row(2) + by_row(3), sum};
   });
   for (const std::string& name : kernels::instruction_sets()) {
     kernels::set_instruction_set(name);
-    const Tensors ours = results_and_gradients(at::kFloat, [](const Tensors& x) {
-      return ops::norm(x[0], x[1], x[2], x[3], {.segments = kSegments}, x[4]);
+    const Tensors ours = results_and_gradients(at::kFloat, [&](const Tensors& x) {
+      return ops::norm(x[0], x[1], x[2], x[3], {.segments = segments}, x[4]);
     });
     for (size_t i = 0; i < ours.size(); ++i) {
       EXPECT_LT(((ours[i] - expected[i]).norm() / expected[i].norm()).item<double>(), 1e-5)

@@ -112,6 +112,14 @@ struct Segment {
   }
 };
 
+/// Beside a gate for each segment, a common vector is repeated; autograd sums its gradient.
+Tensor widened(const Tensor& vector, const Tensor& gate) {
+  const bool common = vector.defined() && vector.dim() == 1 && gate.defined() && gate.dim() == 2;
+  return common ? vector.expand({gate.size(0), -1}) : vector;
+}
+
+Tensor like(const Tensor& x) { return x.defined() ? pooled_empty(x.sizes(), x.options()) : x; }
+
 /// Checks the vectors too.
 std::vector<Segment> segments_of(int64_t rows, int64_t width, const Vectors& v,
                                  const NormOptions& options) {
@@ -150,12 +158,7 @@ NormResult norm(const Tensor& x, const Tensor& residual, const Tensor& weight, c
   const int64_t rows = x.numel() / width;
   require(residual.defined() ? residual.sizes() == x.sizes() : !gate.defined(),
           "norm: the residual must have the shape of x, ", x.sizes(), ".");
-  // Beside vectors for each segment, a common one is repeated; autograd sums its gradient.
-  const auto widened = [&](const Tensor& vector) {
-    const bool common = vector.defined() && vector.dim() == 1 && gate.defined() && gate.dim() == 2;
-    return common ? vector.expand({gate.size(0), -1}) : vector;
-  };
-  const Vectors given_vectors{widened(weight), widened(bias), gate};
+  const Vectors given_vectors{widened(weight, gate), widened(bias, gate), gate};
   const std::vector<Segment> segments = segments_of(rows, width, given_vectors, options);
   options.dropout.check(rows);
   const at::ScalarType dtype = options.dtype.value_or(x.scalar_type());
@@ -184,9 +187,6 @@ NormResult norm(const Tensor& x, const Tensor& residual, const Tensor& weight, c
   const auto backward = [=, x_type = x.scalar_type(), has_residual = residual.defined()](
                             const Tensors& saved, const Tensors& given) {
     const Tensor& total = saved[1];
-    const auto like = [](const Tensor& y) {
-      return y.defined() ? pooled_empty(y.sizes(), y.options()) : y;
-    };
     const Tensor of_out =
         given[0].defined() ? dense(given[0]) : pooled_empty(total.sizes(), dtype).zero_();
     const Tensor of_sum = sums ? dense(given[1]) : Tensor();
