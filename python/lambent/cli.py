@@ -1,6 +1,7 @@
 """The `lambent` command. It imports torch only once the options have been checked."""
 
 import argparse
+import io
 import json
 import sys
 from collections.abc import Sequence
@@ -94,6 +95,8 @@ def _run(command: str, given: dict[str, Any]) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a sample may have letters that the locale lacks
     try:
         given = vars(_parser().parse_args(arguments))
         _run(given.pop("command"), given)
