@@ -43,7 +43,8 @@ def write(frames: Frames, path: Path, fps: int) -> None:
 
             with av.open(str(draft), "w") as file:
                 stream = file.add_stream("libx264", fps, {"crf": "16"})
-                stream.height, stream.width = frames.shape[1:3]
+                codec = stream.codec_context
+                codec.height, codec.width = frames.shape[1:3]
                 for frame in frames:
                     file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
                 file.mux(stream.encode())

@@ -68,7 +68,8 @@ class Search {
       const auto [known, fresh] = measured_.try_emplace(row);
       if (fresh) known->second = measure_(row);
       trials -= fresh ? 1 : 0;
-      if (best.row.empty() || known->second > best.psnr) best = {row, known->second};
+      // A tie is taken too, so that the climb can cross level ground.
+      if (best.row.empty() || known->second >= best.psnr) best = {row, known->second};
     };
     for (const char forecast : std::string_view("lqr"))
       consider(spread(steps_, computed, forecast, 1.3, 1.3));
