@@ -32,7 +32,7 @@ def _without_key_bias(name, tensor):
     """Its true gradient is zero, so Adam's update of it is amplified rounding."""
     if name.endswith("c_attn.bias"):
         return torch.cat(tensor.chunk(3)[::2])
-    return tensor[:0] if name.endswith("k_proj.bias") else tensor
+    return tensor[:0] if name.endswith(("k_proj.bias", "key.bias")) else tensor
 
 
 def assert_weights_match(ours, theirs, initial):

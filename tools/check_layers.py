@@ -18,6 +18,7 @@ LEVELS = [
     {"nn"},
     {"models"},
     {"engine", "video"},
+    {"plan"},
     {"train"},
 ]
 LEVEL = {folder: index for index, folders in enumerate(LEVELS) for folder in folders}

@@ -8,6 +8,7 @@
 #include "lambent/base/pool.h"
 #include "lambent/base/processes.h"
 #include "lambent/kernels/dispatch.h"
+#include "lambent/models/pretrained.h"
 #include "lambent/state/assembler.h"
 #include "lambent/train/evaluate.h"
 #include "lambent/train/sample.h"
@@ -28,6 +29,14 @@ std::map<std::string, Tensor> by_name(const Store& store,
 }
 
 void bind_trainer(py::module_& module) {
+  py::class_<Stage>(module, "Stage")
+      .def_readonly("context", &Stage::context)
+      .def_readonly("sequences", &Stage::sequences)
+      .def_readonly("held_out", &Stage::held_out)
+      .def_readonly("batch", &Stage::batch)
+      .def_property_readonly("steps", [](const Stage& stage) { return stage.schedule.steps; })
+      .def_property_readonly("warmup", [](const Stage& stage) { return stage.schedule.warmup; })
+      .def_property_readonly("lr", [](const Stage& stage) { return stage.schedule.peak; });
   py::class_<TrainJob>(module, "TrainJob")
       .def(py::init(
           [](std::string_view options, const Inputs& inputs, std::optional<int64_t> ranks) {
@@ -36,8 +45,8 @@ void bind_trainer(py::module_& module) {
           }))
       .def_property_readonly("ranks", [](const TrainJob& job) { return job.layout.ranks(); })
       .def_property_readonly("layout", [](const TrainJob& job) { return job.layout.description(); })
-      .def_readonly("sequences", &TrainJob::sequences)
-      .def_readonly("held_out", &TrainJob::held_out);
+      .def_readonly("stages", &TrainJob::stages)
+      .def_readonly("remarks", &TrainJob::remarks);
 
   py::class_<Trainer>(module, "Trainer")
       .def(py::init([](const TrainJob& job, const Cluster& cluster) {
@@ -99,6 +108,20 @@ PYBIND11_MODULE(_core, module) {
       .def(py::init())
       .def(py::init<Path, Path, std::vector<Path>, std::vector<Path>>());
   bind_trainer(module);
+  using Config = models::TransformerConfig;
+  py::class_<Config>(module, "ModelConfig")
+      .def(py::init(&models::read_config))
+      .def_readonly("vocabulary", &Config::vocabulary)
+      .def_property_readonly(
+          "causal", [](const Config& c) { return c.objective == models::Objective::next_token; })
+      .def_property_readonly(
+          "classifier", [](const Config& c) { return c.objective == models::Objective::classify; })
+      .def_property_readonly("image", [](const Config& c) {
+        return c.image
+                   ? std::optional(std::tuple(c.image->height, c.image->width, c.image->channels))
+                   : std::nullopt;
+      });
+  module.def("is_pretrained", models::is_pretrained);
   // Returns the number of ranks.
   module.def("check_model", [](const Path& model, std::optional<int64_t> context, bool yarn,
                                std::string_view layout, std::optional<int64_t> ranks) {
@@ -109,9 +132,9 @@ PYBIND11_MODULE(_core, module) {
       "evaluate",
       [](std::string_view options, const Inputs& inputs, const Cluster& cluster,
          const std::function<void(double)>& progress) {
-        const Score score =
+        const auto [score, too_long] =
             evaluate(parse_options<EvalOptions>(options), inputs, cluster, progress);
-        return std::tuple(score.loss, score.accuracy, score.labels);
+        return std::tuple(score.loss, score.accuracy, score.labels, too_long);
       },
       WithoutGil());
   module.def(

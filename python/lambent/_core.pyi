@@ -27,7 +27,7 @@ class Inputs:
     def __init__(self) -> None: ...
     @overload
     def __init__(
-        self, model: Path, tokenizer: Path, data: Sequence[Path], eval_data: Sequence[Path], /
+        self, model: Path, preprocessor: Path, data: Sequence[Path], eval_data: Sequence[Path], /
     ) -> None: ...
 
 class Cluster:
@@ -54,11 +54,29 @@ def join_backend(
 def stop_signal() -> int: ...
 def noting_stop_signals(body: Callable[[], int], /) -> int: ...
 
+class Stage:
+    context: int
+    sequences: int
+    held_out: int
+    batch: int
+    steps: int
+    warmup: int
+    lr: float
+
+class ModelConfig:
+    vocabulary: int
+    causal: bool
+    classifier: bool
+    image: tuple[int, int, int] | None
+    def __init__(self, model: Path, /) -> None: ...
+
+def is_pretrained(model: Path, /) -> bool: ...
+
 class TrainJob:
     ranks: int
     layout: str
-    sequences: int
-    held_out: int
+    stages: list[Stage]
+    remarks: list[str]
     def __init__(self, options: str, inputs: Inputs, ranks: int | None, /) -> None: ...
 
 class Trainer:
@@ -78,7 +96,7 @@ def check_model(
 ) -> int: ...
 def evaluate(
     options: str, inputs: Inputs, cluster: Cluster, progress: Callable[[float], None], /
-) -> tuple[float, float, int]: ...
+) -> tuple[float, float, int, int]: ...
 def sample(
     options: str, prompt: Sequence[int], inputs: Inputs, observer: Callable[[int], None], /
 ) -> list[int]: ...

@@ -16,6 +16,8 @@ def tensorboard(run: Path) -> Iterator[Callable[[Line], None]]:
 
     def record(line: Line) -> None:
         ratios = {f"trust_ratios/{kind}": r for kind, r in line.get("trust_ratios", {}).items()}
+        if line["step"] > 100 and line["step"] % 10:  # an event costs 0.1 ms, and ratios are many
+            ratios = {}
         for name, value in (line | ratios).items():
             if name != "step" and isinstance(value, int | float):
                 writer.add_scalar(name, value, line["step"])

@@ -12,10 +12,10 @@ from lambent import options
 from lambent.errors import Error, ReportedElsewhere, first_line
 
 JOBS = {
-    "train": "train or fine-tune a language model",
+    "train": "train or fine-tune a model",
     "prepare": "tokenise data ahead of a job",
     "eval": "measure loss and accuracy on held-out data",
-    "sample": "continue a prompt",
+    "sample": "continue or answer a prompt",
     "video": "generate a video from a prompt",
     "calibrate": "find the schedule that --cache tuned uses",
 }

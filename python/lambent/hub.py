@@ -14,24 +14,26 @@ def is_preset(model: Path) -> bool:
     return not (model / "config.json").exists() and _options.preset_config(str(model)) is not None
 
 
-def locate(name: str, weights: bool) -> Path:
+def locate(name: str, weights: bool, option: str = "--model") -> Path:
     """The model's folder, downloaded if need be; or a preset's name."""
     path = Path(name)
     if path.is_dir() or is_preset(path):
         return path
     if path.exists():
-        raise Error(f"--model {name} is a file; name the folder that has config.json.")
+        raise Error(f"{option} {name} is a file; name its folder.")
     if name.startswith((".", "/", "~")):
-        raise Error(f"--model {name}: there is no such folder.")
-    folder = _download(name, _SMALL_FILES + (["model*.safetensors"] if weights else []))
+        raise Error(f"{option} {name}: there is no such folder.")
+    folder = _download(option, name, _SMALL_FILES + (["model*.safetensors"] if weights else []))
     if weights and not any(folder.glob("model*.safetensors")):
-        folder = _download(name, ["pytorch_model*.bin"])
+        folder = _download(option, name, ["pytorch_model*.bin"])
         if not any(folder.glob("pytorch_model*.bin")):
-            raise Error(f"--model {name} has no weights for PyTorch; train it with --from-scratch.")
+            raise Error(
+                f"{option} {name} has no weights for PyTorch; train it with --from-scratch."
+            )
     return folder
 
 
-def _download(name: str, patterns: list[str]) -> Path:
+def _download(option: str, name: str, patterns: list[str]) -> Path:
     import sys
 
     from huggingface_hub import snapshot_download
@@ -52,7 +54,7 @@ def _download(name: str, patterns: list[str]) -> Path:
         )
     except Exception as error:
         raise Error(
-            f"--model {name} is not a folder or a preset, and the Hub did not give it: "
+            f"{option} {name} is not a folder or a preset, and the Hub did not give it: "
             f"{first_line(error)}"
         ) from error
 

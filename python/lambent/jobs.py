@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from tokenizers.decoders import DecodeStream
 
 from lambent import charts, display
+from lambent.errors import Error
 from lambent.inputs import JobFiles
 from lambent.options import resolve
 
@@ -94,33 +95,32 @@ def _train_on_rank(job: "_core.TrainJob", out: Path, cluster: "_core.Cluster") -
 def _summary(job: "_core.TrainJob", trainer: "_core.Trainer") -> str:
     options = json.loads(trainer.options())
     start = "from scratch" if options["from_scratch"] else "pretrained"
-    return (
-        "{millions:,.1f}M parameters, {start}, in {precision} on {device}; "
-        "{optimizer} at lr {lr:g}\n"
-        "{job.sequences:,} sequences of {context:,} tokens ({job.held_out:,} more held out), "
-        "{batch} a step; {job.layout}"
-    ).format(
-        **options,
-        job=job,
-        millions=trainer.parameters / 1e6,
-        start=f"resumed after step {trainer.steps_done}" if trainer.steps_done else start,
+    if trainer.steps_done:
+        start = f"resumed after step {trainer.steps_done}"
+    model = f"{trainer.parameters / 1e6:,.1f}M parameters, {start}"
+    stages = (
+        f"{s.sequences:,} sequences of up to {s.context:,} tokens ({s.held_out:,} more held out), "
+        f"{s.batch} a step; {options['optimizer']} at lr {s.lr:.3g} after {s.warmup} steps"
+        for s in job.stages
     )
+    where = f"in {options['precision']} on {options['device']}; {job.layout}"
+    return "\n".join([f"{model}, {where}", "\nthen ".join(stages), *job.remarks])
 
 
 def prepare(**given: Any) -> list[Path]:
-    """Tokenises data into the cache, where a later job finds it. Returns the token files."""
-    return JobFiles(resolve("prepare", given), weights=False).token_files()
+    """Tokenises text, or decodes images, into the cache. Returns the .npy files."""
+    return JobFiles(resolve("prepare", given), weights=False).arrays()
 
 
 def evaluate(**given: Any) -> dict[str, float]:
-    """Next-token loss, accuracy and the number of predicted tokens, on all of `data`."""
+    """The loss, the accuracy and the number of predictions, on all of `data`."""
     options = resolve("eval", given)
     files = JobFiles(options)
     inputs = files.for_core()
     from lambent import ranks
     from lambent.native import core
 
-    def on_rank(cluster: core.Cluster) -> tuple[float, float, int]:
+    def on_rank(cluster: core.Cluster) -> tuple[float, float, int, int]:
         if cluster.rank > 0:
             return core.evaluate(json.dumps(options), inputs, cluster, lambda _: None)
         with display.activity("evaluating") as show:
@@ -128,20 +128,30 @@ def evaluate(**given: Any) -> dict[str, float]:
                 json.dumps(options), inputs, cluster, lambda done: show(f"{done:.0%}")
             )
 
-    loss, accuracy, tokens = ranks.run(on_rank, files.rank_count, options)[0]
+    loss, accuracy, tokens, too_long = ranks.run(on_rank, files.rank_count, options)[0]
     core.empty_cache()
+    if too_long and ranks.leads():
+        display.say(f"examples that were longer than the context, and were cut to it: {too_long}")
     return {"loss": loss, "accuracy": accuracy, "tokens": tokens}
 
 
 def sample(*, stream: TextIO | None = None, **given: Any) -> str:
-    """The text that follows `prompt`. With a `stream`, both are written there as they come."""
+    """The text that follows or answers `prompt`. A `stream` gets it as it comes."""
     options = resolve("sample", given)
     files = JobFiles(options)
     inputs = files.for_core()
     from lambent.native import core
 
     tokenizer = files.tokenizer
-    prompt = tokenizer.start + tokenizer.encode(options["prompt"]) or tokenizer.end
+    has_template = bool(tokenizer.wrapper.chat_template)
+    if options["chat"] and not has_template:
+        raise Error("--chat needs a chat template, and the model's tokenizer has none.")
+    shown = options["prompt"]
+    if has_template and options["chat"] is not False:
+        question = [{"role": "user", "content": shown}]
+        prompt, shown = tokenizer.encode(tokenizer.chat(question, asking=True)), ""
+    else:
+        prompt = tokenizer.start + tokenizer.encode(shown) or tokenizer.end
     decoder = DecodeStream(prompt, skip_special_tokens=True)
     parts: list[str] = []
 
@@ -149,7 +159,7 @@ def sample(*, stream: TextIO | None = None, **given: Any) -> str:
         parts.append(decoder.step(tokenizer.backend, token) or "")
         if stream:
             print(
-                options["prompt"] if len(parts) == 1 else "",
+                shown if len(parts) == 1 else "",
                 parts[-1],
                 sep="",
                 end="",
@@ -160,5 +170,5 @@ def sample(*, stream: TextIO | None = None, **given: Any) -> str:
     core.sample(json.dumps(options), prompt, inputs, hear)
     core.empty_cache()
     if stream:
-        print("" if parts else options["prompt"], file=stream)
+        print("" if parts else shown, file=stream)
     return "".join(parts)

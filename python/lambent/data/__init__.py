@@ -1,1 +1,1 @@
-"""From users' files to token ids on disk, which the C++ trainer maps into memory."""
+"""From users' files to arrays on disk, which the C++ trainer maps into memory."""

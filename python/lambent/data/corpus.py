@@ -7,17 +7,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
-from numpy.typing import ArrayLike
+from typing import Any, NamedTuple
 
 from lambent import cache, display
+from lambent.data.arrays import growing_array
 from lambent.data.sources import Document, Source
 from lambent.data.tokenizer import Tokenizer
 from lambent.errors import Error
 
 _FORMAT = 1
+_MOST_UNKNOWN = 0.25
 _PIECE = 16384  # characters: long documents are cut, so that all cores share them
 _BATCH = 1 << 20
 _MARGIN = 64
@@ -33,28 +32,59 @@ class Piece(NamedTuple):
     last: bool
 
 
+def cached_tokens(
+    sources: Sequence[Source], tokenizer: Tokenizer, how: list[Any], fill: Callable[[Path], None]
+) -> Path:
+    """The token file that fill() writes from these sources."""
+    key = [_FORMAT, tokenizer.backend.to_str(), tokenizer.start, tokenizer.end, *how]
+    key += [*(s.kind for s in sources), *cache.digests(s.path for s in sources)]
+    return cache.folder("tokens", key, lambda folder: fill(folder / "tokens.npy")) / "tokens.npy"
+
+
+@contextmanager
+def token_writer(
+    file: Path, tokenizer: Tokenizer, sources: Sequence[Source]
+) -> Iterator[Callable[[list[int], list[int]], None]]:
+    """Yields add(ids, where documents end among them)."""
+    small = max(tokenizer.backend.get_vocab().values()) < 1 << 16
+    marker = tokenizer.wrapper.unk_token_id
+    counts = marker is not None and marker not in tokenizer.start + tokenizer.end
+    total = unknown = borders = 0
+
+    def add(ids: list[int], ends: list[int]) -> None:
+        nonlocal total, unknown, borders
+        add_tokens(ids)
+        add_ends([total + end for end in ends])
+        total += len(ids)
+        unknown += ids.count(marker) if counts else 0
+        borders += len(ends) * len(tokenizer.start + tokenizer.end)
+        show(f"{total:,} tokens")
+
+    with (
+        growing_array(file, "<u2" if small else "<u4") as add_tokens,
+        growing_array(file.with_suffix(".ends.npy"), "<i8") as add_ends,
+        display.activity("tokenising") as show,
+    ):
+        yield add
+    data = f"{sources[0].path}{' and the files with it' if len(sources) > 1 else ''}"
+    if total < 2:
+        raise Error(f"there is no text in {data}.")
+    if (share := unknown / max(total - borders, 1)) > _MOST_UNKNOWN:
+        raise Error(
+            f"{share:.0%} of the tokens in {data} are unknown to the tokenizer; use a model for "
+            "this language, or --from-scratch with --tokenizer new."
+        )
+
+
 def tokenise(sources: Sequence[Source], tokenizer: Tokenizer, field: str) -> Path:
-    def fill(folder: Path) -> None:
+    def fill(file: Path) -> None:
         documents = (document for source in sources for document in source.documents(field))
         pieces = (piece for document in documents for piece in cut(document, tokenizer))
-        small = max(tokenizer.backend.get_vocab().values()) < 1 << 16
-        total = 0
-        with (
-            _growing_array(folder / "tokens.npy", "<u2" if small else "<u4") as add_tokens,
-            _growing_array(folder / "tokens.ends.npy", "<i8") as add_ends,
-            display.activity("tokenising") as show,
-        ):
+        with token_writer(file, tokenizer, sources) as add:
             for ids, ends in _encode(pieces, tokenizer):
-                add_tokens(ids)
-                add_ends([total + end for end in ends])
-                total += len(ids)
-                show(f"{total:,} tokens")
-        if total < 2:
-            raise Error(f"{sources[0].path} and the files with it have no text.")
+                add(ids, ends)
 
-    key = [_FORMAT, tokenizer.backend.to_str(), tokenizer.start, tokenizer.end, field]
-    key += [*(s.kind for s in sources), *cache.digests(s.path for s in sources)]
-    return cache.folder("tokens", key, fill) / "tokens.npy"
+    return cached_tokens(sources, tokenizer, [field], fill)
 
 
 def cut(document: Document, tokenizer: Tokenizer, size: int = _PIECE) -> Iterator[Piece]:
@@ -108,18 +138,3 @@ def _encode(pieces: Iterable[Piece], tokenizer: Tokenizer) -> Iterator[tuple[lis
                     yield running.popleft().result()
         running.append(threads.submit(encode, batch))
         yield from (future.result() for future in running)
-
-
-@contextmanager
-def _growing_array(path: Path, dtype: str) -> Iterator[Callable[[ArrayLike], object]]:
-    def write_header(length: int) -> None:  # NumPy leaves room in it for any length
-        header = {"descr": dtype, "fortran_order": False, "shape": (length,)}
-        np.lib.format.write_array_header_1_0(file, header)
-
-    with path.open("wb") as file:
-        write_header(0)
-        start = file.tell()
-        yield lambda values: file.write(np.asarray(values, dtype).tobytes())
-        length = (file.tell() - start) // np.dtype(dtype).itemsize
-        file.seek(0)
-        write_header(length)

@@ -1,4 +1,4 @@
-"""Finds data files, and reads them as a stream of text."""
+"""Finds data files, and reads them as a stream of text or of records."""
 
 import bz2
 import gzip
@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lambent import cache
 from lambent.errors import Error, first_line
@@ -38,19 +38,41 @@ _KINDS = {
     ".ndjson": "jsonl",
     ".json": "jsonl",
     ".parquet": "parquet",
-    ".npy": "ids",
+    ".npy": "array",
 }
 _NOT_PROSE = {".csv", ".tsv", ".arrow", ".npz", ".zip", ".tar", ".tgz", ".pdf"}
+_SIDECARS = (".ends.npy", ".types.npy", ".answers.npy", ".labels.npy", ".classes.json")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 # A document comes in blocks, since it may be larger than memory.
 Document = Iterable[str]
 
 
+class Record(NamedTuple):
+    """A line of JSON Lines or a row of Parquet."""
+
+    where: str
+    fields: dict[str, Any]
+
+    def get(self, field: str, flag: str = "") -> Any:
+        if field not in self.fields:
+            way_out = f"; name one of {list(self.fields)[:10]} with {flag}" if flag else ""
+            raise Error(f"{self.where}: there is no field {field!r}{way_out}.")
+        return self.fields[field]
+
+    def text(self, field: str, flag: str = "") -> str:
+        text = self.get(field, flag)
+        if not isinstance(text, str):
+            raise Error(f"{self.where}: {field!r} must be a string, not {text!r:.40}.")
+        if not text.isascii() and _SURROGATE.search(text):
+            raise Error(f"{self.where}: {field!r} has half of a surrogate pair, which is not text.")
+        return text
+
+
 @dataclass(frozen=True)
 class Source:
     path: Path
-    in_folder: bool = False
+    folder: Path | None = None  # that the user named, if not the file itself
 
     @property
     def compressed(self) -> bool:
@@ -87,11 +109,36 @@ class Source:
     def documents(self, field: str) -> Iterator[Document]:
         """A text file is one document; a record or a row is one too. Blank ones are left out."""
         found = False
-        for document in _READERS[self.kind](self, field):
+        if self.kind == "text":
+            documents = _read_text(self)
+        else:
+            texts = (record.text(field, "--text-field") for record in self.records([field]))
+            documents = ([text] for text in texts if text.strip())
+        for document in documents:
             found = True
             yield document
-        if not found and not self.in_folder:
+        if not found and not self.folder:
             raise Error(f"{self.path} is empty: it has no text.")
+
+    def records(self, wanted: Sequence[str]) -> Iterator[Record]:
+        """Fields that are not wanted may be None."""
+        return _read_parquet(self, wanted) if self.kind == "parquet" else _read_json_lines(self)
+
+    def field_names(self, records: int) -> set[str]:
+        """Those in the first few records."""
+        if self.kind == "parquet":
+            with _open_parquet(self) as file:
+                return set(file.schema_arrow.names)
+        first = itertools.islice(_read_json_lines(self), records if self.kind == "jsonl" else 0)
+        return {name for record in first for name in record.fields}
+
+    def class_names(self, field: str) -> list[str]:
+        """What the numbers in a column stand for, where the datasets library has noted it."""
+        if self.kind != "parquet":
+            return []
+        with _open_parquet(self) as file:
+            notes = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+        return list(notes.get("info", {}).get("features", {}).get(field, {}).get("names", []))
 
 
 def find(names: Sequence[str]) -> list[Source]:
@@ -105,12 +152,17 @@ def find(names: Sequence[str]) -> list[Source]:
             raise Error(
                 f"{source.path} is not a regular file; data is read twice, so save it first."
             )
-        if source.suffix in _NOT_PROSE:
-            raise Error(
-                f"{source.path}: {source.suffix} files are not read; "
-                "use text, JSON Lines, Parquet or .npy."
-            )
+        if not source.folder:
+            _check_suffix(source)
     return sources
+
+
+def _check_suffix(source: Source) -> None:
+    if source.suffix in _NOT_PROSE:
+        raise Error(
+            f"{source.path}: {source.suffix} files are not read; "
+            "use text, JSON Lines, Parquet or .npy."
+        )
 
 
 def _in_folder(folder: Path) -> list[Source]:
@@ -118,7 +170,7 @@ def _in_folder(folder: Path) -> list[Source]:
     for parent, folders, files in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith(".")]
         paths += [Path(parent, name) for name in files if not name.startswith(".")]
-    sources = [Source(p, in_folder=True) for p in sorted(paths) if not p.name.endswith(".ends.npy")]
+    sources = [Source(p, folder) for p in sorted(paths) if not p.name.endswith(_SIDECARS)]
     if any(source.kind != "text" for source in sources):  # a dataset, whose notes are not data
         sources = [s for s in sources if not s.path.name.upper().startswith(("README", "LICENSE"))]
     if not sources:
@@ -155,13 +207,14 @@ def _text_blocks(source: Source) -> Iterator[str]:
         yield "\n"
 
 
-def _read_text(source: Source, _field: str) -> Iterator[Document]:
+def _read_text(source: Source) -> Iterator[Document]:
+    _check_suffix(source)
     blocks = _text_blocks(source)
     if first := next(blocks, None):
         yield itertools.chain([first], blocks)
 
 
-def _read_json_lines(source: Source, field: str) -> Iterator[Document]:
+def _read_json_lines(source: Source) -> Iterator[Record]:
     with _open_text(source) as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_RECORD), ""), 1):
             where = f"{source.path}, line {number}"
@@ -179,39 +232,25 @@ def _read_json_lines(source: Source, field: str) -> Iterator[Document]:
                 ) from None
             if not isinstance(record, dict):
                 raise Error(f"{where}: each line must be one JSON object.")
-            if field not in record:
-                raise _missing_field(where, field, list(record))
-            yield from _document(record[field], where, field)
+            yield Record(where, record)
 
 
-def _read_parquet(source: Source, field: str) -> Iterator[Document]:
+@contextmanager
+def _open_parquet(source: Source) -> Iterator[Any]:
     import pyarrow
     import pyarrow.parquet
 
     try:
-        file = pyarrow.parquet.ParquetFile(source.uncompressed())
-        if field not in file.schema_arrow.names:
-            raise _missing_field(str(source.path), field, file.schema_arrow.names)
-        batches = file.iter_batches(batch_size=1024, columns=[field])
-        for number, text in enumerate((t for b in batches for t in b.column(0).to_pylist()), 1):
-            yield from _document(text, f"{source.path}, row {number}", field)
+        with pyarrow.parquet.ParquetFile(source.uncompressed()) as file:
+            yield file
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         raise Error(f"cannot read {source.path} as Parquet: {first_line(error)}") from error
 
 
-def _missing_field(where: str, field: str, names: list[str]) -> Error:
-    return Error(
-        f"{where}: there is no field {field!r}; name one of {names[:10]} with --text-field."
-    )
-
-
-def _document(text: object, where: str, field: str) -> Iterator[Document]:
-    if not isinstance(text, str):
-        raise Error(f"{where}: {field!r} must be a string, not {text!r:.40}.")
-    if not text.isascii() and _SURROGATE.search(text):
-        raise Error(f"{where}: {field!r} has half of a surrogate pair, which is not text.")
-    if text.strip():
-        yield [text]
-
-
-_READERS = {"text": _read_text, "jsonl": _read_json_lines, "parquet": _read_parquet}
+def _read_parquet(source: Source, wanted: Sequence[str]) -> Iterator[Record]:
+    with _open_parquet(source) as file:
+        unread = dict.fromkeys(file.schema_arrow.names)
+        columns = [name for name in unread if name in wanted] or list(unread)[:1]
+        rows = (row for b in file.iter_batches(256, columns=columns) for row in b.to_pylist())
+        for number, row in enumerate(rows, 1):
+            yield Record(f"{source.path}, row {number}", unread | row)

@@ -1,23 +1,19 @@
-"""A model's tokenizer, or one trained for a preset."""
+"""Loads a tokenizer."""
 
 import itertools
-import json
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import tokenizers
 
-from lambent import _options, cache
-from lambent.data.sources import Source
+from lambent import cache
 from lambent.errors import Error, first_line
-
-_END = "<|endoftext|>"
-_TRAINING_CHARACTERS = 32 << 20
 
 
 @dataclass(frozen=True)
 class Tokenizer:
+    wrapper: Any  # transformers'
     backend: tokenizers.Tokenizer
     start: list[int]  # what the tokenizer puts before a text
     end: list[int]  # what marks the end of a document
@@ -26,10 +22,25 @@ class Tokenizer:
         ids: list[int] = self.backend.encode(text, add_special_tokens=False).ids
         return ids
 
+    def chat(self, messages: list[dict[str, Any]], asking: bool, tools: Any = None) -> str:
+        """The messages in the chat template. If `asking`, the start of an answer follows."""
+        text: str = self.wrapper.apply_chat_template(
+            messages, tools, tokenize=False, add_generation_prompt=asking
+        )
+        return text
+
+
+def lies_in(folder: Path) -> bool:
+    names = "tokenizer.json", "vocab.json", "vocab.txt", "tokenizer.model"
+    return any((folder / name).exists() for name in names)
+
 
 def load(folder: Path) -> Tokenizer:
-    if not any((folder / n).exists() for n in ("tokenizer.json", "vocab.json", "tokenizer.model")):
-        raise Error(f"{folder} has no tokenizer, which text needs; add one, or use .npy token ids.")
+    if not lies_in(folder):
+        raise Error(
+            f"{folder} has no tokenizer, which text needs; add one, name one with --tokenizer, "
+            "or use .npy token ids."
+        )
     # tokenizer.json alone is not enough: transformers applies the settings in the other files.
     from transformers import AutoTokenizer
 
@@ -49,39 +60,12 @@ def load(folder: Path) -> Tokenizer:
             lambda pair: pair[1], zip(probe.ids, probe.special_tokens_mask, strict=True)
         )
     ]
-    return Tokenizer(backend, start, [] if wrapper.eos_token_id is None else [wrapper.eos_token_id])
+    ends = [token for token in (wrapper.eos_token_id, wrapper.sep_token_id) if token is not None]
+    return Tokenizer(wrapper, backend, start, ends[:1])
 
 
-def train_for_preset(preset: str, sources: Sequence[Source], field: str) -> Path:
-    """The folder of a byte-level BPE of the preset's size, trained on the start of each file."""
-    size = json.loads(_options.preset_config(preset) or "")["vocab_size"]
-
-    def texts() -> Iterator[str]:
-        for source in sources:
-            room = max(_TRAINING_CHARACTERS // len(sources), 1)
-            for block in itertools.chain.from_iterable(source.documents(field)):
-                yield from block[:room].splitlines(keepends=True)
-                if (room := room - len(block)) <= 0:
-                    break
-
-    def fill(folder: Path) -> None:
-        backend = tokenizers.Tokenizer(tokenizers.models.BPE())
-        backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-        backend.decoder = tokenizers.decoders.ByteLevel()
-        trainer = tokenizers.trainers.BpeTrainer(
-            vocab_size=size,
-            special_tokens=[_END],
-            initial_alphabet=tokenizers.pre_tokenizers.ByteLevel.alphabet(),
-            show_progress=False,
-        )
-        backend.train_from_iterator(list(texts()), trainer)
-        backend.save(str(folder / "tokenizer.json"))
-        settings = {
-            "tokenizer_class": "PreTrainedTokenizerFast",
-            "bos_token": _END,
-            "eos_token": _END,
-        }
-        (folder / "tokenizer_config.json").write_text(json.dumps(settings))
-
-    key = [size, field, *(s.kind for s in sources), *cache.digests(s.path for s in sources)]
-    return cache.folder("tokenizers", key, fill)
+def normalised(folder: Path) -> Path:
+    """A folder with this tokenizer alone, whose files spell out every special token."""
+    loaded = load(folder)
+    key = [loaded.backend.to_str(), loaded.wrapper.special_tokens_map, loaded.wrapper.chat_template]
+    return cache.folder("tokenizers", key, loaded.wrapper.save_pretrained)

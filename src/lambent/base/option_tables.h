@@ -28,27 +28,42 @@ auto fixing(auto& visit) {
 
 void model_fields(auto& o, auto&& visit) {
   visit({.name = "model",
-         .help = "A Hub name, a Hugging Face folder, or a preset: tiny, small or base. `train` "
-                 "also takes shapes, the video model.",
+         .help = "A Hub name, a Hugging Face folder, or a preset: tiny, small, base, bert-mini or "
+                 "vit-mini. `train` also takes shapes, the video model.",
          .required = true},
         o.model);
 }
 
 void data_fields(auto& o, auto&& visit) {
   visit({.name = "data",
-         .help = "Text, JSON Lines or Parquet files, .npy token ids, or folders of them.",
+         .help = "Text, JSON Lines or Parquet files, .npy token ids, or folders of them. For "
+                 "images, a folder with a folder for each class, or Parquet.",
          .required = true},
         o.data);
+  visit({"task", "For BERT. auto is classify if the model is a classifier or the data has labels.",
+         "auto|language|classify"},
+        o.reading.task);
   visit({"text_field", "The field of JSON Lines, or column of Parquet, that holds the text."},
-        o.text_field);
+        o.reading.text_field);
+  visit({"pair_field", "The one that holds a second text, to classify pairs."},
+        o.reading.pair_field);
+  visit({"label_field", "The one that holds the class."}, o.reading.label_field);
+  visit({"image_field", "The column of Parquet that holds the image."}, o.reading.image_field);
+}
+
+void tokenizer_field(auto& o, auto&& visit) {
+  visit({"tokenizer",
+         "A Hub name or a folder, or `new` to train one on the data. From scratch, it sets the "
+         "vocabulary. By default the model's, or else a new one."},
+        o.tokenizer);
 }
 
 void micro_batch_field(auto& o, auto&& visit) {
-  visit(
-      {.name = "micro_batch",
-       .help = "Sequences that a rank works on at a time. By default, about 2,048 tokens on each.",
-       .least = 1},
-      o.micro_batch);
+  visit({.name = "micro_batch",
+         .help = "Sequences that a rank works on at a time. By default, enough for full speed, or "
+                 "as many as fit in memory.",
+         .least = 1},
+        o.micro_batch);
 }
 
 void seed_field(auto& o, auto&& visit) {
@@ -75,8 +90,26 @@ void device_fields(auto& o, auto&& visit) {
   visit({"device", "auto is cuda where torch finds a card.", "auto|cpu|cuda"}, o.device);
 }
 
+void second_stage_fields(TrainOptions& o, auto&& visit) {
+  visit({.name = "second_context",
+         .help = "End the run with a stage at this longer context, which warms up again.",
+         .least = 4},
+        o.second_context);
+  visit({.name = "second_share",
+         .help = "Its share of the steps or the epochs.",
+         .least = 0.001,
+         .most = 0.999},
+        o.second_share);
+  visit({.name = "second_batch",
+         .help = "Its batch. By default, one with as many tokens as --batch.",
+         .least = 1},
+        o.second_batch);
+}
+
 void recipe_fields(TrainOptions& o, auto&& visit) {
   visit({"from_scratch", "Start from random weights, even if the model has some."}, o.from_scratch);
+  visit({"new_head", "Replace an encoder's head by a new one, for the data's classes."},
+        o.new_head);
   visit({"optimizer", "The update rule.", "lamb|lars|adamw|sgd"}, o.optimizer);
   visit({"lr", "The peak learning rate. The default suits the optimizer and the starting weights."},
         o.lr);
@@ -94,7 +127,18 @@ void recipe_fields(TrainOptions& o, auto&& visit) {
         o.epochs);
   seed_field(o, visit);
   visit({.name = "batch", .help = "Sequences in a step, over all ranks.", .least = 1}, o.batch);
+  visit({.name = "tuned_batch",
+         .help = "The batch at which --lr and --warmup were tuned. They are scaled to --batch.",
+         .least = 1},
+        o.tuned_batch);
   context_fields(o, visit);
+  second_stage_fields(o, visit);
+  visit({.name = "mask_rate",
+         .help = "The share of tokens that BERT predicts.",
+         .least = 0.01,
+         .most = 1},
+        o.mask_rate);
+  visit({"augment", "Shift and mirror each training image at random."}, o.augment);
   visit({.name = "eval_split",
          .help = "Without --eval-data, the share of sequences held out, up to 65,536 tokens.",
          .most = 0.5},
@@ -140,6 +184,7 @@ void fields(TrainOptions& o, auto&& visit) {
   model_fields(o, visit);
   data_fields(o, visit);
   visit({.name = "out", .help = "The folder that the run writes.", .required = true}, o.out);
+  tokenizer_field(o, visit);
   recipe_fields(o, fixing(visit));
   micro_batch_field(o, visit);
   visit({"eval_data", "Held-out data, in the same forms as --data."}, o.eval_data);
@@ -156,6 +201,7 @@ void fields(TrainOptions& o, auto&& visit) {
 void fields(PrepareOptions& o, auto&& visit) {
   model_fields(o, visit);
   data_fields(o, visit);
+  tokenizer_field(o, visit);
 }
 
 void fields(EvalOptions& o, auto&& visit) {
@@ -169,7 +215,9 @@ void fields(EvalOptions& o, auto&& visit) {
 
 void fields(SampleOptions& o, auto&& visit) {
   model_fields(o, visit);
-  visit({"prompt", "The text to continue."}, o.prompt);
+  visit({"prompt", "The text to continue, or to answer."}, o.prompt);
+  visit({"chat", "Put the prompt into the chat template. By default, if the tokenizer has one."},
+        o.chat);
   visit({.name = "tokens", .help = "The most tokens to add.", .least = 1}, o.tokens);
   visit({"temperature", "0 always takes the likeliest token."}, o.temperature);
   visit({"top_k", "Draw from this many of the likeliest tokens. 0 allows all."}, o.top_k);

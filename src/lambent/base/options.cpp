@@ -62,6 +62,8 @@ OrderedJson json_of(const std::optional<T>& value) {
 void check_together(const TrainOptions& o) {
   require(!o.steps || !o.epochs, "--steps and --epochs both set the length of the run; give one.");
   require(o.epochs != 0, "--epochs must be above 0.");
+  require(o.second_context || !o.second_batch, "--second-batch needs --second-context.");
+  require(!o.second_context || o.steps != 1, "a second stage needs --steps 2 or more.");
 }
 
 void check_together(const VideoOptions& o) {

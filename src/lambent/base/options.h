@@ -21,12 +21,23 @@ struct LayoutOptions {
   double timeout = 1800;
 };
 
+/// How files become examples.
+struct ReadingOptions {
+  std::string task = "auto";
+  std::string text_field = "text", pair_field, label_field = "label", image_field = "image";
+};
+
+/// As the one entry of `data`, for a caller that hands Trainer::step its batches.
+constexpr const char* kOwnBatches = "<own batches>";
+
 struct TrainOptions {
   std::string model;
   std::vector<std::string> data;
   std::string out;
-  std::string text_field = "text";
+  ReadingOptions reading;
+  std::string tokenizer;
   bool from_scratch = false;
+  bool new_head = false;
   std::string optimizer = "lamb";
   std::optional<double> lr;
   std::optional<double> weight_decay;
@@ -38,9 +49,15 @@ struct TrainOptions {
   std::optional<double> epochs;
   int64_t seed = 0;
   int64_t batch = 8;
+  std::optional<int64_t> tuned_batch;
   std::optional<int64_t> micro_batch;
   std::optional<int64_t> context;
   bool yarn = false;
+  std::optional<int64_t> second_context, second_batch;
+  double second_share = 0.1;
+  double mask_rate = 0.15;
+  bool augment = false;
+
   std::vector<std::string> eval_data;
   double eval_split = 0.05;
   std::optional<int64_t> eval_every;
@@ -57,13 +74,14 @@ struct TrainOptions {
 struct PrepareOptions {
   std::string model;
   std::vector<std::string> data;
-  std::string text_field = "text";
+  ReadingOptions reading;
+  std::string tokenizer;
 };
 
 struct EvalOptions {
   std::string model;
   std::vector<std::string> data;
-  std::string text_field = "text";
+  ReadingOptions reading;
   std::optional<int64_t> micro_batch;
   std::optional<int64_t> context;
   bool yarn = false;
@@ -75,6 +93,7 @@ struct EvalOptions {
 struct SampleOptions {
   std::string model;
   std::string prompt;
+  std::optional<bool> chat;
   int64_t tokens = 100;
   double temperature = 0.8;
   int64_t top_k = 50;

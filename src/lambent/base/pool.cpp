@@ -91,7 +91,7 @@ class Arena {
 struct Pool {
   std::mutex mutex;
   Arena small{kHugePageBytes};  // apart, so that a stray scalar does not split a large block
-  Arena large{256 << 20};
+  Arena large{kSegmentBytes};
   int64_t used = 0;
   int64_t peak = 0;
 };

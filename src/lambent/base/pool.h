@@ -9,6 +9,9 @@
 
 namespace lambent::pool {
 
+/// The least address space that the pool takes at a time for large blocks.
+constexpr int64_t kSegmentBytes = 256 << 20;
+
 /// Aligned to a cache line. Safe on any thread.
 void* allocate(size_t bytes);
 void release(void* block);

@@ -31,7 +31,18 @@ std::optional<std::string> preset_config(std::string_view name) {
                 {"eos_token_id", 0}}
         .dump();
   }
-  return std::nullopt;
+  Json encoder{{"hidden_size", 256},
+               {"num_hidden_layers", 4},
+               {"num_attention_heads", 4},
+               {"intermediate_size", 1024}};
+  if (name == "bert-mini") {
+    encoder.update({{"model_type", "bert"}, {"vocab_size", 8192}});
+  } else if (name == "vit-mini") {
+    encoder.update({{"model_type", "vit"}, {"image_size", 32}, {"patch_size", 4}});
+  } else {
+    return std::nullopt;
+  }
+  return encoder.dump();
 }
 
 std::string shapes_config() {

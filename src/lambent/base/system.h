@@ -20,6 +20,12 @@ constexpr size_t kHugePageBytes = size_t{2} << 20U;
 std::byte* map_pages(size_t bytes);
 void unmap_pages(std::byte* pages, size_t bytes);
 
+/// The bytes that this process may still take, if `sharers` like it split what the machine has
+/// left.
+int64_t available_memory(int64_t sharers);
+/// The same for all processes that share their memory.
+uint64_t machine_id();
+
 /// A whole file, read-only. Copies share the mapping.
 class MappedFile {
  public:

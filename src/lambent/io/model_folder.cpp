@@ -95,10 +95,11 @@ void write_weights(const Path& folder, const std::string& stem,
   if (shards.size() > 1) write_file(folder / index_file(stem), index.dump(2));
 }
 
-void copy_tokenizer(const Path& from, const Path& to) {
-  for (const char* name : {"tokenizer.json", "tokenizer_config.json", "tokenizer.model",
-                           "vocab.json", "vocab.txt", "merges.txt", "special_tokens_map.json",
-                           "added_tokens.json", "chat_template.jinja", "generation_config.json"}) {
+void copy_preprocessor(const Path& from, const Path& to) {
+  for (const char* name :
+       {"tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json", "vocab.txt",
+        "merges.txt", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja",
+        "generation_config.json", "preprocessor_config.json"}) {
     if (exists(from / name)) write_file(to / name, MappedFile(from / name).text());
   }
 }

@@ -27,7 +27,8 @@ void write_weights(const Path& folder, const std::string& stem,
                    const std::vector<SafetensorsWriter::Entry>& entries,
                    const std::function<Tensor(size_t)>& values, int64_t shard_bytes = kShardBytes);
 
-/// Copies the files of a tokenizer and the generation settings, where there are any.
-void copy_tokenizer(const Path& from, const Path& to);
+/// Copies the files of a tokenizer or an image processor and the generation settings, where there
+/// are any.
+void copy_preprocessor(const Path& from, const Path& to);
 
 }  // namespace lambent::io

@@ -45,14 +45,15 @@ IntegerArray::IntegerArray(const Path& path) : path_(path), file_(path) {
   const std::string type = description.is_string() ? description.get<std::string>() : "";
   require(type.size() == 3 && (type[1] == 'i' || type[1] == 'u') &&
               std::string_view("1248").find(type[2]) != std::string_view::npos,
-          name, " holds values of type ", excerpt(description), "; token ids must be integers.");
+          name, " holds values of type ", excerpt(description),
+          "; token ids, pixels and labels must be integers.");
   big_endian_ = type[0] == '>';
   signed_ = type[1] == 'i';
   item_bytes_ = type[2] - '0';
   shape_ = fields.get<std::vector<int64_t>>("shape");
-  require(shape_.size() == 1 || shape_.size() == 2, name, " has ", shape_.size(),
-          " dimensions; token ids have 1 (a stream) or 2 (a sequence in each row).");
-  column_major_ = fields.get<bool>("fortran_order") && shape_.size() == 2;
+  column_major_ = fields.get<bool>("fortran_order") && shape_.size() > 1;
+  require(!column_major_ || shape_.size() == 2, name,
+          " is in Fortran order; save numpy.ascontiguousarray of it.");
   for (const int64_t extent : shape_) {
     require(extent >= 0 && !__builtin_mul_overflow(size_, extent, &size_), name,
             " has an invalid shape.");
@@ -82,10 +83,20 @@ void IntegerArray::read(int64_t first, int64_t count, int64_t* out) const {
   if (item_bytes_ == 8) read_as<uint64_t>(first, count, out);
 }
 
+std::vector<int64_t> IntegerArray::values(Range range) const {
+  std::vector<int64_t> all(range.size());
+  read(range.begin, range.size(), all.data());
+  return all;
+}
+
 int64_t IntegerArray::operator[](int64_t index) const {
   int64_t value = 0;
   read(index, 1, &value);
   return value;
+}
+
+Path sidecar(const Path& file, const std::string& kind) {
+  return Path(file).replace_extension("." + kind + ".npy");
 }
 
 }  // namespace lambent::io

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "lambent/base/arithmetic.h"
 #include "lambent/base/system.h"
 
 namespace lambent::io {
@@ -18,6 +19,7 @@ class IntegerArray {
 
   /// Elements [first, first + count), counted row by row.
   void read(int64_t first, int64_t count, int64_t* out) const;
+  std::vector<int64_t> values(Range range) const;
   int64_t operator[](int64_t index) const;
 
  private:
@@ -34,5 +36,8 @@ class IntegerArray {
   bool big_endian_ = false;
   bool column_major_ = false;
 };
+
+/// NAME.KIND.npy for NAME.npy.
+Path sidecar(const Path& file, const std::string& kind);
 
 }  // namespace lambent::io

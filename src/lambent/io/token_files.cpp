@@ -15,46 +15,82 @@ constexpr int64_t kReadUpFront = int64_t{1} << 28;
 constexpr int64_t kBlock = 16384;
 constexpr int64_t kSampledBlocks = 64;
 
-std::vector<int64_t> read_values(const IntegerArray& array, Range range) {
-  std::vector<int64_t> values(range.size());
-  array.read(range.begin, range.size(), values.data());
-  return values;
-}
-
 }  // namespace
 
-TokenFiles::TokenFiles(const std::vector<Path>& paths, int64_t vocabulary, int64_t context)
+TokenFiles::TokenFiles(const std::vector<Path>& paths, int64_t vocabulary, const Cutting& cutting)
     : vocabulary_(vocabulary) {
   int64_t budget = kReadUpFront;
-  const auto survey = [&](const IntegerArray& array, const auto& read) {
+  const auto survey = [&](const IntegerArray& array, bool of_ids) {
     fingerprint_ = checksum(std::as_bytes(std::span(array.shape())), fingerprint_);
     for (int64_t first = 0; first < array.size();
          first += budget > 0 ? kBlock : std::max(kBlock, array.size() / kSampledBlocks)) {
-      const std::vector<int64_t> values =
-          read(array, {first, std::min(array.size(), first + kBlock)});
+      const Range block{first, std::min(array.size(), first + kBlock)};
+      const std::vector<int64_t> values = of_ids ? read_checked(array, block) : array.values(block);
       fingerprint_ = checksum(std::as_bytes(std::span(values)), fingerprint_);
-      budget -= std::ssize(values);
+      budget -= block.size();
     }
   };
   for (const Path& path : paths) {
-    File file{IntegerArray(path), std::nullopt, context};
-    const int64_t size = file.ids.size();
-    if (file.ids.shape().size() == 2) {
-      file.length = file.ids.shape()[1];
-      require(file.length <= context, path.string(), " has rows of ", file.length,
-              " tokens, but --context is ", context, "; leave it out, or save the ids as 1-D.");
-    } else if (const Path ends = Path(path).replace_extension(".ends.npy"); exists(ends)) {
-      file.document_ends.emplace(ends);
+    File& file = files_.emplace_back(open(path));
+    ends_.push_back(size() + cut(file, cutting));
+    survey(file.ids, /*of_ids=*/true);
+    for (const auto* beside : {&file.document_ends, &file.types, &file.answers}) {
+      if (*beside) survey(**beside, /*of_ids=*/false);
     }
-    require(size >= 2 && file.length >= 2, path.string(),
-            " has no sequence of two tokens, so there is nothing to predict.");
-    survey(file.ids,
-           [&](const IntegerArray& ids, Range range) { return read_checked(ids, range); });
-    if (file.document_ends) survey(*file.document_ends, read_values);
-    ends_.push_back(this->size() + ceil_div(size - 1, file.length));  // one token alone is left out
-    files_.push_back(std::move(file));
   }
 }
+
+TokenFiles::File TokenFiles::open(const Path& path) {
+  File file{IntegerArray(path)};
+  const std::vector<int64_t>& shape = file.ids.shape();
+  require(shape.size() == 1 || shape.size() == 2, path.string(), " has ", shape.size(),
+          " dimensions; token ids have 1 (a stream) or 2 (a sequence in each row).");
+  require(file.ids.size() >= 2 && shape.back() >= 2, path.string(),
+          " has no sequence of two tokens, so there is nothing to predict.");
+  if (shape.size() == 1 && exists(sidecar(path, "ends")))
+    file.document_ends.emplace(sidecar(path, "ends"));
+  for (const auto& [kind, marks] : {std::pair{"types", &file.types}, {"answers", &file.answers}}) {
+    if (!exists(sidecar(path, kind))) continue;
+    require(marks->emplace(sidecar(path, kind)).shape() == shape, sidecar(path, kind).string(),
+            " must have the shape of ", path.filename().string(), ".");
+  }
+  return file;
+}
+
+int64_t TokenFiles::cut(File& file, const Cutting& cutting) {
+  const std::string name = file.ids.path().string();
+  if (file.ids.shape().size() == 2) {
+    file.length = file.ids.shape()[1];
+    require(file.length <= cutting.context, name, " has rows of ", file.length,
+            " tokens, but --context is ", cutting.context,
+            "; leave it out, or save the ids as 1-D.");
+    longest_ = std::max(longest_, file.length);
+    return file.ids.shape()[0];
+  }
+  if (!cutting.one_by_one && !file.answers) {
+    file.length = cutting.context - cutting.margin;
+    longest_ = std::max(longest_, std::min(file.length, file.ids.size()) + cutting.margin);
+    return ceil_div(file.ids.size() - 1, file.length);  // one token alone is left out
+  }
+  require(file.document_ends.has_value(), name, " is one stream; list where its examples end in ",
+          sidecar(name, "ends").string(), ", or save one in each row.");
+  file.cuts = {0};
+  for (int64_t i = 0; i < file.document_ends->size(); ++i) {
+    const int64_t end = (*file.document_ends)[i];
+    require(end > file.cuts.back() && end <= file.ids.size(), file.document_ends->path().string(),
+            " must ascend to at most ", file.ids.size(), ".");
+    if (end - file.cuts.back() > cutting.context) ++too_long_;
+    const bool joins = !cutting.one_by_one && i > 0 && end - file.cuts.end()[-2] <= cutting.context;
+    if (joins) file.cuts.pop_back();
+    longest_ = std::max(longest_, std::min(end - file.cuts.back(), cutting.context));
+    file.cuts.push_back(end);
+  }
+  require(file.cuts.back() == file.ids.size(), file.document_ends->path().string(), " must end at ",
+          file.ids.size(), ".");
+  return std::ssize(file.cuts) - 1;
+}
+
+bool TokenFiles::streams() const { return std::ranges::all_of(files_, &File::stream); }
 
 std::optional<int64_t> TokenFiles::longest_row(const std::vector<Path>& paths) {
   std::optional<int64_t> longest;
@@ -66,7 +102,7 @@ std::optional<int64_t> TokenFiles::longest_row(const std::vector<Path>& paths) {
 }
 
 std::vector<int64_t> TokenFiles::read_checked(const IntegerArray& ids, Range range) const {
-  std::vector<int64_t> tokens = read_values(ids, range);
+  std::vector<int64_t> tokens = ids.values(range);
   const auto bad =
       std::ranges::find_if(tokens, [&](int64_t id) { return id < 0 || id >= vocabulary_; });
   if (bad != tokens.end()) {
@@ -82,9 +118,15 @@ std::vector<int64_t> TokenFiles::read_checked(const IntegerArray& ids, Range ran
 Sequence TokenFiles::operator[](int64_t index) const {
   const auto number = std::ranges::upper_bound(ends_, index) - ends_.begin();
   const File& file = files_.at(number);
-  const int64_t first = (index - (number > 0 ? ends_[number - 1] : 0)) * file.length;
-  const int64_t end = std::min(first + file.length, file.ids.size());
-  Sequence sequence{read_checked(file.ids, {first, end}), {0}};
+  const int64_t own = index - of_file(number).begin;
+  const auto [first, end] =
+      file.cuts.empty()
+          ? Range{own * file.length, std::min((own + 1) * file.length, file.ids.size())}
+          : Range{file.cuts[own], file.cuts[own + 1]};
+  Sequence sequence{
+      .tokens = read_checked(file.ids, {first, end}), .documents = {0}, .whole = !file.stream()};
+  if (file.types) sequence.types = file.types->values({first, end});
+  if (file.answers) sequence.answers = file.answers->values({first, end});
   if (!file.document_ends) return sequence;
 
   const IntegerArray& ends = *file.document_ends;

@@ -1,7 +1,7 @@
 #include "lambent/nn/attention.h"
 
 #include "lambent/ops/rotary.h"
-#include "lambent/ops/split.h"
+#include "lambent/ops/slices.h"
 #include "lambent/parallel/attention.h"
 #include "lambent/parallel/grid.h"
 
@@ -39,7 +39,7 @@ Tensors Attention::project(const Tensor& x, bool copy) const {
   return parts;
 }
 
-Tensor Attention::operator()(const Tensor& x, const Context& context) const {
+Tensor Attention::operator()(const Tensor& x, const Context& context, bool labelled_only) const {
   const bool rotates = context.angles.cos.defined();
   // Rotated queries and keys are new tensors; a view of the values would keep the old ones alive.
   const Tensors parts = project(x, /*copy=*/rotates);
@@ -57,7 +57,8 @@ Tensor Attention::operator()(const Tensor& x, const Context& context) const {
   rules.first_head = mesh_->columns.rank() * q.size(1);
   if (batch.all_keys.defined()) rules.dropout = {options_.dropout, batch.all_keys, options_.site};
   const Tensor out = ops::attention(q, k, v, rules, batch.split, {mesh_->layout.sequence_mode}).out;
-  return output_(out.transpose(1, 2).flatten(2).squeeze(0));
+  const Tensor rows = out.transpose(1, 2).flatten(2).squeeze(0);
+  return output_(labelled_only ? ops::select_rows(rows, batch.labelled) : rows);
 }
 
 }  // namespace lambent::nn

@@ -25,7 +25,8 @@ class Attention {
  public:
   Attention(Store& store, AttentionOptions options);
 
-  Tensor operator()(const Tensor& x, const Context& context) const;
+  /// With `labelled_only`, the result has only those tokens' rows.
+  Tensor operator()(const Tensor& x, const Context& context, bool labelled_only = false) const;
 
  private:
   /// This column's queries, keys and values, each [tokens, heads, head width].

@@ -1,47 +1,64 @@
 #include "lambent/nn/batch.h"
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/tensor.h>
 
 #include <algorithm>
 
 namespace lambent::nn {
 
-ops::Dropout Batch::dropout(double probability, uint32_t site) const {
-  if (!token_keys.defined()) return {};
-  return {probability, token_keys, site, first_feature};
+Example next_token_example(std::vector<int64_t> tokens, std::vector<int64_t> documents) {
+  std::vector<int64_t> labels(tokens.size(), kNoLabel);
+  if (!tokens.empty()) std::copy(tokens.begin() + 1, tokens.end(), labels.begin());
+  for (const int64_t start : documents) {
+    if (start > 0) labels.at(start - 1) = kNoLabel;
+  }
+  return {std::move(tokens), std::move(labels), std::move(documents)};
 }
 
-Batch next_token_batch(std::span<const io::Sequence> sequences, std::span<const Key> keys,
-                       at::Device device, const Group& sequence_group) {
+ops::Dropout Batch::dropout(double probability, uint32_t site, bool labelled_only) const {
+  if (!token_keys.defined() || probability == 0) return {};
+  return {probability, labelled_only ? token_keys.index_select(0, labelled) : token_keys, site,
+          first_feature};
+}
+
+Batch pack(std::span<const Example> examples, std::span<const Key> keys, int64_t width,
+           at::Device device, const Mesh& mesh) {
   std::vector<int64_t> lengths;
-  for (const io::Sequence& sequence : sequences) lengths.push_back(std::ssize(sequence.tokens));
-  Batch batch{parallel::SequenceSplit::balanced(lengths, sequence_group)};
+  for (const Example& example : examples) lengths.push_back(std::ssize(example.labels));
+  Batch batch{parallel::SequenceSplit::balanced(lengths, mesh.sequence)};
+  batch.first_feature = mesh.columns.part_of(width).begin;
   const parallel::Spans& mine = batch.split.mine();
 
-  std::vector<int64_t> tokens, positions, labelled, labels;
+  std::vector<int64_t> tokens, types, positions, labelled, labels;
   std::vector<int32_t> all_keys;
+  Tensors patches;
   int64_t start = 0;
-  for (size_t s = 0; s < sequences.size(); start += lengths[s++]) {
-    const auto& [ids, starts] = sequences[s];
+  for (size_t s = 0; s < examples.size(); start += lengths[s++]) {
+    const Example& example = examples[s];
     if (!keys.empty()) {
       all_keys.resize(start + lengths[s]);
       ops::write_token_keys(keys[s], {0, lengths[s]}, all_keys.data() + start);
     }
-    for (const int64_t first : starts) batch.documents.push_back(start + first);
+    for (const int64_t first : example.documents) batch.documents.push_back(start + first);
     for (const Range span : {mine[2 * s], mine[2 * s + 1]}) {
+      if (example.patches.defined())
+        patches.push_back(example.patches.slice(0, span.begin - start, span.end - start));
       for (int64_t i = span.begin - start; i < span.end - start; ++i) {
-        const auto next = std::ranges::upper_bound(starts, i);
-        if (i + 1 < (next == starts.end() ? lengths[s] : *next)) {
-          labelled.push_back(std::ssize(tokens));
-          labels.push_back(ids[i + 1]);
+        if (example.labels[i] != kNoLabel) {
+          labelled.push_back(std::ssize(positions));
+          labels.push_back(example.labels[i]);
         }
-        tokens.push_back(ids[i]);
-        positions.push_back(i - next[-1]);
+        if (!example.tokens.empty()) tokens.push_back(example.tokens[i]);
+        types.push_back(example.types.empty() ? 0 : example.types[i]);
+        positions.push_back(i - std::ranges::upper_bound(example.documents, i)[-1]);
       }
     }
   }
   const auto send = [&](const auto& values) { return at::tensor(values).to(device); };
   batch.tokens = send(tokens);
+  batch.types = send(types);
+  if (!patches.empty()) batch.patches = at::cat(patches).to(device);
   batch.positions = send(positions);
   batch.labelled = send(labelled);
   batch.labels = send(labels);

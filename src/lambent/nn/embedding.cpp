@@ -9,18 +9,23 @@
 namespace lambent::nn {
 
 Embedding::Embedding(Store& store, const EmbeddingOptions& options)
-    : weight_(store.declare({.name = options.name + ".weight",
-                             .rows = options.rows,
-                             .columns = options.width,
-                             .deviation = static_cast<float>(options.deviation),
-                             .zero_row = options.padding})),
-      rows_(store.mesh().columns.part_of(options.rows)) {
+    : row_(options.by_features ? Group() : store.mesh().columns),
+      rows_(row_.part_of(options.rows)) {
+  const size_t tensor = store.add_tensor({.name = options.name,
+                                          .rows = options.rows,
+                                          .columns = options.width,
+                                          .shape = options.shape,
+                                          .deviation = static_cast<float>(options.deviation),
+                                          .zero_row = options.padding});
+  const Range features =
+      options.by_features ? store.mesh().columns.part_of(options.width) : Range{0, options.width};
+  weight_ = store.declare({{tensor, {rows_, features}}});
   if (options.padding >= rows_.begin && options.padding < rows_.end)
     padding_ = *options.padding - rows_.begin;
 }
 
 Tensor Embedding::operator()(const Tensor& ids) const {
-  const Group& row = weight_.mesh().columns;
+  const Group& row = row_;
   const Tensor table = weight_.acquire();
   // Each column looks up the ids that it holds, and adds zeros for the others.
   const Tensor local = row.alone() ? ids : (ids - rows_.begin).clamp_(0, rows_.size() - 1);
@@ -39,7 +44,7 @@ Tensor Embedding::operator()(const Tensor& ids) const {
     weight_.add_gradient([=, *this](const Tensor& target, bool accumulate) {
       if (!accumulate) target.zero_();
       const Tensor kept = padding_ ? target[*padding_].clone() : Tensor();
-      parallel::PanelGather panels(given[0], target.size(1), row);
+      parallel::PanelGather panels(given[0], target.size(1), row_);
       for (int64_t i = 0; i < panels.count(); ++i)
         target.index_add_(0, panels.of(local, i), own_only(panels.take(i), panels, i));
       if (padding_) target[*padding_].copy_(kept);

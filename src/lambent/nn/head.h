@@ -9,15 +9,16 @@ namespace lambent::nn {
 class Head {
  public:
   Head() = default;
-  /// The weight is [classes, width], and may be an embedding's.
-  Head(Parameter weight, int64_t classes) : weight_(weight), classes_(classes) {}
+  /// The weight is [classes, width], and may be an embedding's. The bias is optional.
+  Head(Parameter weight, Parameter bias, int64_t classes)
+      : weight_(weight), bias_(bias), classes_(classes) {}
 
   struct Score {
     Tensor totals;    ///< fp64: the summed loss, the correct predictions, the labels, the tokens
     Tensor gradient;  ///< of the summed loss, for x
   };
 
-  /// Scores the labelled tokens of x[tokens, width]. If autograd is recording x, this is also the
+  /// Scores x[labelled tokens, width]. If autograd is recording x, this is also the
   /// start of the backward pass: the weight's gradient goes to the store, and the caller carries on
   /// from `gradient`.
   Score score(const Tensor& x, const Batch& batch) const;
@@ -26,7 +27,7 @@ class Head {
   Tensor logits(const Tensor& x) const;
 
  private:
-  Parameter weight_;
+  Parameter weight_, bias_;
   int64_t classes_ = 0;
 };
 

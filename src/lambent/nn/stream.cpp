@@ -1,19 +1,25 @@
 #include "lambent/nn/stream.h"
 
 #include "lambent/ops/norm.h"
+#include "lambent/ops/slices.h"
 #include "lambent/tensor/autograd.h"
 
 namespace lambent::nn {
 
 void Stream::add(Tensor next, ops::Dropout next_dropout) {
-  sum = value();
+  settled();
   branch = std::move(next);
   dropout = std::move(next_dropout);
 }
 
-Tensor Stream::value() const {
-  return branch.defined() ? ops::add_residual(branch, sum, dropout) : sum;
+const Tensor& Stream::settled() {
+  if (!branch.defined()) return sum;
+  const ops::NormOptions only_add{.dropout = dropout, .dtype = at::kFloat, .normalises = false};
+  *this = {.sum = ops::norm(branch, sum, {}, {}, only_add).out};
+  return sum;
 }
+
+void Stream::keep(const Tensor& rows) { sum = ops::select_rows(settled(), rows); }
 
 Stream recompute(const std::function<Stream(Stream)>& block, const Stream& x) {
   const auto pending = std::make_shared<ops::Dropout>();

@@ -14,7 +14,10 @@ struct Stream {
   ops::Dropout dropout;
 
   void add(Tensor next, ops::Dropout next_dropout);
-  Tensor value() const;
+  /// Does the addition now.
+  const Tensor& settled();
+  /// Drops all other rows.
+  void keep(const Tensor& rows);
 };
 
 /// block(x), keeping only x for the backward pass, which runs the block again.

@@ -16,9 +16,6 @@
 namespace lambent::ops {
 namespace {
 
-/// Each chunk reads the weight twice and rewrites its gradient; this many tokens pay for that.
-constexpr int64_t kChunkTokens = 512;
-
 enum Field : uint8_t { kTop, kLogSum, kTarget, kHit };  // of kernels::SoftmaxRow
 
 /// Makes each row of `results` that of all classes, but for its top.
@@ -51,6 +48,10 @@ Tensor plain_softmax(const Tensor& logits, const Tensor& labels, const Tensor& r
 /// a scale is given.
 Tensor softmax_rows(const Tensor& logits, const Tensor& labels, const Tensor& results,
                     std::optional<double> scale, at::ScalarType dtype, const Group& group) {
+  if (logits.size(1) == 0) {
+    combine_rows(results.fill_(-INFINITY), group);
+    return logits.to(dtype);
+  }
   const kernels::Table* table = kernels_for({logits});
   if (table == nullptr || (dtype != at::kFloat && dtype != at::kBFloat16)) {
     const Tensor gradient = plain_softmax(logits, labels, results, scale, group);
@@ -77,7 +78,8 @@ Tensor softmax_rows(const Tensor& logits, const Tensor& labels, const Tensor& re
 }  // namespace
 
 TokenLosses head_losses(const Tensor& x, const Tensor& weight, const Tensor& labels,
-                        const HeadGradients& gradients, const ClassSplit& split) {
+                        const HeadGradients& gradients, const ClassSplit& split,
+                        const Tensor& bias) {
   const at::NoGradGuard no_grad;
   const int64_t tokens = x.size(0);
   const int64_t classes = weight.size(0);
@@ -88,16 +90,17 @@ TokenLosses head_losses(const Tensor& x, const Tensor& weight, const Tensor& lab
 
   const Tensor targets = dense(labels - split.first);
   const Tensor buffer =
-      pooled_empty({std::min(tokens, kChunkTokens), round_up(classes, 32) + 16}, wide);
-  for (int64_t first = 0; first < tokens; first += kChunkTokens) {
-    const int64_t count = std::min(kChunkTokens, tokens - first);
+      pooled_empty({std::min(tokens, kHeadChunkTokens), round_up(classes, 32) + 16}, wide);
+  for (int64_t first = 0; first < tokens; first += kHeadChunkTokens) {
+    const int64_t count = std::min(kHeadChunkTokens, tokens - first);
     const auto chunk = [&](const Tensor& all) { return all.narrow(0, first, count); };
     const Tensor logits = buffer.narrow(0, 0, count).narrow(1, 0, classes);
-    matmul_into(logits, chunk(x), weight.t());
+    matmul_into(logits, chunk(x), weight.t(), /*accumulate=*/false, bias);
     const Tensor slopes =
         softmax_rows(logits, chunk(targets), chunk(results),
                      differentiate ? std::optional(gradients.scale) : std::nullopt, x.scalar_type(),
                      split.group);
+    if (gradients.bias.defined() && classes > 0) gradients.bias.add_(sum_rows(slopes));
     if (gradients.x.defined()) matmul_into(chunk(gradients.x), slopes, weight);
     if (gradients.weight.defined()) {
       matmul_into(gradients.weight, slopes.t(), chunk(x), gradients.accumulate || first > 0);

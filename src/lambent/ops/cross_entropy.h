@@ -7,12 +7,16 @@
 
 namespace lambent::ops {
 
-/// Where the gradients of scale * (sum of the losses) go. Either may be undefined.
+/// Each chunk reads the weight twice and rewrites its gradient; this many tokens pay for that.
+constexpr int64_t kHeadChunkTokens = 512;
+
+/// Where the gradients of scale * (sum of the losses) go. Any may be undefined.
 struct HeadGradients {
   double scale = 1;
   Tensor x;                 ///< overwritten
   Tensor weight;            ///< fp32
   bool accumulate = false;  ///< into `weight`
+  Tensor bias;              ///< fp32; added to
 };
 
 struct TokenLosses {
@@ -20,17 +24,18 @@ struct TokenLosses {
   Tensor hits;    ///< [tokens], 1 where the label was the likeliest class
 };
 
-/// Each member of the group has the same tokens and the next classes. All get the whole losses, and
-/// their own term of the gradient of x.
+/// Each member of the group has the same tokens and the next classes, perhaps none. All get the
+/// whole losses, and their own term of the gradient of x.
 struct ClassSplit {
   Group group;
   int64_t first = 0;
 };
 
-/// Cross-entropy of x[tokens, width] weight[classes, width]' with int64 labels[tokens], which must
-/// all be valid classes. Outside autograd.
+/// Cross-entropy of x[tokens, width] weight[classes, width]' + bias with int64 labels[tokens],
+/// which must all be valid classes. Outside autograd.
 TokenLosses head_losses(const Tensor& x, const Tensor& weight, const Tensor& labels,
-                        const HeadGradients& gradients = {}, const ClassSplit& split = {});
+                        const HeadGradients& gradients = {}, const ClassSplit& split = {},
+                        const Tensor& bias = {});
 
 /// The differentiable form, for x[..., width]: the mean loss over labels other than `ignore_index`,
 /// on which no work is done. With no such label it is 0. The weight is cast to the type of x.

@@ -63,6 +63,11 @@ struct Vectors {
   Tensor weight, bias, gate;
 };
 
+Tensor add_residual(const Tensor& x, const Tensor& residual, const Dropout& dropout) {
+  if (!residual.defined()) return dropout(x);
+  return (residual + dropout(x.to(sum_type(x)))).to(residual.scalar_type());
+}
+
 NormResult plain_norm(const Tensor& x, const Tensor& residual, const Vectors& v,
                       const NormOptions& options) {
   const auto by_row = [&](const Tensor& vector) {
@@ -144,11 +149,6 @@ std::vector<Segment> segments_of(int64_t rows, int64_t width, const Vectors& v,
 }
 
 }  // namespace
-
-Tensor add_residual(const Tensor& x, const Tensor& residual, const Dropout& dropout) {
-  if (!residual.defined()) return dropout(x);
-  return (residual + dropout(x.to(sum_type(x)))).to(residual.scalar_type());
-}
 
 NormResult norm(const Tensor& x, const Tensor& residual, const Tensor& weight, const Tensor& bias,
                 const NormOptions& options, const Tensor& gate) {

@@ -31,7 +31,4 @@ struct NormResult {
 NormResult norm(const Tensor& x, const Tensor& residual, const Tensor& weight, const Tensor& bias,
                 const NormOptions& options = {}, const Tensor& gate = {});
 
-/// The sum alone.
-Tensor add_residual(const Tensor& x, const Tensor& residual, const Dropout& dropout);
-
 }  // namespace lambent::ops

@@ -1,25 +1,16 @@
 #include "lambent/train/dataset.h"
 
-#include "lambent/tensor/autograd.h"
-
 namespace lambent {
 
-Deal::Deal(Range examples, int64_t micro_batch, const Mesh& mesh)
-    : examples_(examples),
-      parts_(mesh.layout.batch_parts()),
-      part_(mesh.batch_part()),
-      count_(ceil_div(examples.size(), micro_batch * parts_)) {}
+Dataset::Dataset(Source source)
+    : source_(std::move(source)), part_{0, source_.size / source_.parts} {}
 
-Range Deal::operator[](int64_t index) const {
-  const Range mine = even_part(examples_.size(), count_ * parts_, index * parts_ + part_);
-  return {examples_.begin + mine.begin, examples_.begin + mine.end};
-}
-
-Dataset::Dataset(io::TokenFiles files) : files_(std::move(files)), part_{0, files_.size()} {}
-
-io::Sequence Dataset::operator[](int64_t index) const {
-  const int64_t at = part_.begin + index;
-  return files_[split_ ? shuffled(at, files_.size(), Key(0).at("split")) : at];
+int64_t Dataset::typical_length() const {
+  constexpr int64_t kSample = 32;
+  int64_t tokens = 0;
+  for (int64_t i = 0; i < kSample && size() > 0; ++i)
+    tokens += std::ssize(for_evaluation(i * size() / kSample).labels);
+  return std::max<int64_t>(ceil_div(tokens, kSample), 1);
 }
 
 Dataset Dataset::hold_out(int64_t count) {
@@ -29,27 +20,22 @@ Dataset Dataset::hold_out(int64_t count) {
   return held;
 }
 
-MicroBatches Dataset::micro_batches(const Store& store, const models::Decoder& model,
-                                    const Reading& reading) const {
-  const Deal deal(reading.examples, reading.micro_batch, store.mesh());
-  const auto run = [=, this, &store, &model, seed = reading.seed](int64_t index) {
-    std::vector<io::Sequence> sequences;
-    std::vector<Key> keys;
-    for (int64_t example = deal[index].begin; example < deal[index].end; ++example) {
-      sequences.push_back(
-          (*this)[seed ? shuffled(example % size(), size(), seed->at("order").at(example / size()))
-                       : example]);
-      if (seed) keys.push_back(seed->at("dropout").at(example));
-    }
-    nn::Batch batch =
-        nn::next_token_batch(sequences, keys, store.options().device, store.mesh().sequence);
-    batch.first_feature = store.mesh().columns.part_of(model.config().width).begin;
-    const Tensor features = model.features(batch, {.recompute = reading.recompute});
-    const nn::Head::Score score = model.head().score(features, batch);
-    if (score.gradient.defined()) ops::backpropagate({features}, {score.gradient});
-    return score.totals;
-  };
-  return {deal.count(), run};
+int64_t Dataset::in_source(int64_t index) const {
+  const int64_t parts = source_.parts;
+  const int64_t at = part_.begin + index / parts;
+  return (split_ ? shuffled(at, source_.size / parts, Key(0).at("split")) : at) * parts +
+         index % parts;
+}
+
+nn::Example Dataset::for_training(int64_t example, Key seed) const {
+  const int64_t epoch = example / size();
+  const int64_t index = in_source(shuffled(example % size(), size(), seed.at("order").at(epoch)));
+  return source_.read(index, seed.at("masks").at(epoch).at(index), /*training=*/true);
+}
+
+nn::Example Dataset::for_evaluation(int64_t index) const {
+  const int64_t at = in_source(index);
+  return source_.read(at, Key(0).at("held out").at(at), /*training=*/false);
 }
 
 }  // namespace lambent

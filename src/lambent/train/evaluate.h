@@ -6,9 +6,14 @@
 
 namespace lambent {
 
-/// `lambent eval`: next-token loss and accuracy on all of the data. `progress` hears the share
+struct Evaluation {
+  Score score;
+  int64_t too_long = 0;  ///< examples that were cut to the context
+};
+
+/// `lambent eval`: the model's loss and accuracy on all of the data. `progress` hears the share
 /// done.
-Score evaluate(const EvalOptions& options, const Inputs& inputs = {}, const Cluster& cluster = {},
-               const std::function<void(double)>& progress = {});
+Evaluation evaluate(const EvalOptions& options, const Inputs& inputs = {},
+                    const Cluster& cluster = {}, const std::function<void(double)>& progress = {});
 
 }  // namespace lambent

@@ -16,37 +16,47 @@ Inputs Inputs::completed(const std::string& model_option,
                          const std::vector<std::string>& eval_option) const {
   Inputs all = *this;
   if (model.empty()) all.model = model_option;
-  if (tokenizer.empty()) all.tokenizer = all.model;
+  if (preprocessor.empty()) all.preprocessor = all.model;
   if (data.empty()) all.data.assign(data_option.begin(), data_option.end());
   if (eval_data.empty()) all.eval_data.assign(eval_option.begin(), eval_option.end());
   return all;
 }
 
-Store::Options store_options(const std::string& device, const std::string& precision, bool trains) {
+at::Device device_for(const std::string& device) {
   const bool cuda = device != "cpu" && at::hasCUDA();
   require(cuda || device != "cuda", "--device cuda: torch finds no CUDA card; use --device cpu.");
+  return cuda ? at::kCUDA : at::kCPU;
+}
+
+Store::Options store_options(const std::string& device, const std::string& precision, bool trains) {
+  const bool cuda = device_for(device).is_cuda();
   const bool fast_bf16 = cuda ? at::detail::getCUDAHooks().supportsBFloat16ConvolutionWithCuDNNv8()
                               : kernels::has_bf16_arithmetic();
   const bool bf16 = precision == "auto" ? fast_bf16 : precision == "bf16";
-  return {.device = cuda ? at::kCUDA : at::kCPU,
-          .dtype = bf16 ? at::kBFloat16 : at::kFloat,
-          .trains = trains};
+  return {
+      .device = device_for(device), .dtype = bf16 ? at::kBFloat16 : at::kFloat, .trains = trains};
 }
 
-models::DecoderConfig config_for(const Path& model, std::optional<int64_t> context, bool yarn) {
-  models::DecoderConfig config = models::read_config(model);
+models::TransformerConfig config_for(const Path& model, std::optional<int64_t> context, bool yarn,
+                                     const char* option) {
+  models::TransformerConfig config = models::read_config(model);
   const bool longer = context.value_or(0) > config.context;
   require(longer || !yarn, "--yarn needs a --context past the model's limit of ", config.context,
           ".");
   if (yarn) return models::extended_with_yarn(config, *context);
-  require(!longer, "--context ", context.value_or(0), " is past the model's limit of ",
+  require(!longer, option, " ", context.value_or(0), " is past the model's limit of ",
           config.context, "; use that or less", config.rotary ? ", or add --yarn." : ".");
   return config;
 }
 
 int64_t context_for(std::optional<int64_t> context, const std::vector<Path>& files,
-                    const models::DecoderConfig& config) {
+                    const models::TransformerConfig& config) {
   constexpr int64_t kUsualContext = 1024;
+  if (config.image) {
+    require(context.value_or(config.context) == config.context, "this model sees an image as ",
+            config.context, " tokens; leave --context out.");
+    return config.context;
+  }
   if (context) return *context;
   const auto rows = io::TokenFiles::longest_row(files);
   require(rows.value_or(0) <= config.context, "the data has rows of ", rows.value_or(0),
@@ -55,11 +65,12 @@ int64_t context_for(std::optional<int64_t> context, const std::vector<Path>& fil
   return std::max<int64_t>(rows.value_or(std::min(config.context, kUsualContext)), 2);
 }
 
-Layout layout_for(const LayoutOptions& options, const models::DecoderConfig& config,
+Layout layout_for(const LayoutOptions& options, const models::TransformerConfig& config,
                   std::optional<int64_t> ranks) {
   Layout layout = layout_for(options, ranks);
-  const int64_t narrowest = std::min(
-      {config.vocabulary, config.width, config.embedding_width, config.mlp_width, config.context});
+  const int64_t narrowest =
+      std::min({config.image ? config.image->patch_values() : config.vocabulary, config.width,
+                config.embedding_width, config.mlp_width});
   std::vector<int64_t> fitting = divisors(config.heads);
   std::erase_if(fitting, [&](int64_t columns) { return columns > narrowest; });
   require(std::ranges::count(fitting, layout.columns) > 0, "--tensor ", options.tensor, " splits ",
@@ -68,11 +79,6 @@ Layout layout_for(const LayoutOptions& options, const models::DecoderConfig& con
           " over ", layout.columns, " columns; use ", alternatives(fitting), " columns.");
   ulysses_degree(layout.sequence_mode, layout.sequence, config.heads / layout.columns, 1);
   return layout;
-}
-
-int64_t default_micro_batch(int64_t context, const Layout& layout) {
-  constexpr int64_t kTokens = 2048;  // on a rank
-  return std::max<int64_t>(kTokens * layout.sequence / context, 1);
 }
 
 }  // namespace lambent

@@ -3,7 +3,7 @@
 // From a job's options to what it runs on.
 
 #include "lambent/base/system.h"
-#include "lambent/models/decoder_config.h"
+#include "lambent/models/transformer_config.h"
 
 namespace lambent {
 
@@ -11,27 +11,29 @@ namespace lambent {
 /// and tokenised the other. What is left empty is taken from the options, as a path.
 struct Inputs {
   Path model;
-  Path tokenizer;  ///< the folder whose tokenizer is saved with the model
+  Path preprocessor;  ///< the folder whose tokenizer or image processor is saved with the model
   std::vector<Path> data, eval_data;
 
   Inputs completed(const std::string& model_option, const std::vector<std::string>& data_option,
                    const std::vector<std::string>& eval_option = {}) const;
 };
 
+/// From --device.
+at::Device device_for(const std::string& device);
+
 /// The device and the compute type, from --device and --precision.
 Store::Options store_options(const std::string& device, const std::string& precision, bool trains);
 
 /// The config, extended if `yarn` says so. Throws if the context is past the model's limit.
-models::DecoderConfig config_for(const Path& model, std::optional<int64_t> context, bool yarn);
+models::TransformerConfig config_for(const Path& model, std::optional<int64_t> context, bool yarn,
+                                     const char* option = "--context");
 
 /// --context, or else what suits these token files and this model.
 int64_t context_for(std::optional<int64_t> context, const std::vector<Path>& files,
-                    const models::DecoderConfig& config);
+                    const models::TransformerConfig& config);
 
 /// Also throws, with the values that would work, if the model cannot be split so.
-Layout layout_for(const LayoutOptions& options, const models::DecoderConfig& config,
+Layout layout_for(const LayoutOptions& options, const models::TransformerConfig& config,
                   std::optional<int64_t> ranks);
-
-int64_t default_micro_batch(int64_t context, const Layout& layout);
 
 }  // namespace lambent

@@ -26,41 +26,68 @@ const Defaults& defaults_for(const std::string& optimizer) {
 /// One pass, or on small data as many as make a useful number of steps.
 double default_epochs(const TrainOptions& options, int64_t sequences) {
   const int64_t useful_steps = options.from_scratch ? 500 : 100;
+  const int64_t batch = options.tuned_batch.value_or(options.batch);
   const int64_t most_epochs = options.from_scratch ? 8 : 3;
-  return static_cast<double>(
-      std::min(ceil_div(useful_steps * options.batch, sequences), most_epochs));
+  return static_cast<double>(std::min(ceil_div(useful_steps * batch, sequences), most_epochs));
+}
+
+int64_t at_least_one(double count) { return std::max<int64_t>(std::llround(count), 1); }
+
+/// Sets each stage's batch and number of examples.
+void share_out(TrainOptions& o, std::vector<Stage>& stages) {
+  const double later_share = stages.size() > 1 ? o.second_share : 0;
+  stages[0].batch = o.batch;
+  if (stages.size() > 1) {
+    if (!o.second_batch) o.second_batch = ceil_div(o.batch * stages[0].context, stages[1].context);
+    stages[1].batch = *o.second_batch;
+  }
+  int64_t steps_left = o.steps.value_or(0);
+  for (size_t i = 0; i < stages.size(); ++i) {
+    Stage& stage = stages[i];
+    const double share = i == 0 ? 1 - later_share : later_share;
+    if (!o.steps) {
+      stage.examples =
+          at_least_one(o.epochs.value() * share * static_cast<double>(stage.sequences));
+      continue;
+    }
+    const int64_t steps =
+        i + 1 == stages.size()
+            ? steps_left
+            : std::min(at_least_one(share * static_cast<double>(steps_left)), steps_left - 1);
+    stage.examples = steps * stage.batch;
+    steps_left -= steps;
+  }
 }
 
 }  // namespace
 
-int64_t held_out_count(const TrainOptions& options, int64_t sequences) {
+int64_t held_out_count(const TrainOptions& options, int64_t sequences, int64_t length) {
   constexpr int64_t kMostTokens = 65536;
   const auto share = static_cast<int64_t>(options.eval_split * static_cast<double>(sequences));
-  return std::min(share, std::max<int64_t>(kMostTokens / options.context.value(), 1));
+  return std::min(share, std::max<int64_t>(kMostTokens / length, 1));
 }
 
-void fill_recipe(TrainOptions& options, int64_t sequences, int64_t held_out) {
-  const Defaults& defaults = defaults_for(options.optimizer);
-  if (!options.lr) options.lr = options.from_scratch ? defaults.scratch_lr : defaults.tuning_lr;
-  if (!options.weight_decay) options.weight_decay = defaults.weight_decay;
-  if (!options.steps && !options.epochs) options.epochs = default_epochs(options, sequences);
-  if (!options.eval_every) {
-    // A forward pass is a third of a step's work, so this keeps evaluation near a tenth of the run.
-    const int64_t affordable = ceil_div(3 * held_out, options.batch);
-    options.eval_every = std::max(ceil_div(schedule_for(options, sequences).steps, 10), affordable);
+void fill_recipe(TrainOptions& o, std::vector<Stage>& stages) {
+  const Defaults& defaults = defaults_for(o.optimizer);
+  if (!o.lr) o.lr = o.from_scratch ? defaults.scratch_lr : defaults.tuning_lr;
+  if (!o.weight_decay) o.weight_decay = defaults.weight_decay;
+  if (!o.steps && !o.epochs) o.epochs = default_epochs(o, stages[0].sequences);
+  share_out(o, stages);
+
+  const optim::Recipe recipe{*o.lr, o.warmup, o.decay};
+  int64_t steps = 0;
+  for (Stage& stage : stages) {
+    const auto tokens = static_cast<double>(stage.batch * stage.context);
+    const double growth =
+        o.tuned_batch ? tokens / static_cast<double>(*o.tuned_batch * stages[0].context) : 1;
+    stage.schedule = recipe.schedule(ceil_div(stage.examples, stage.batch), growth);
+    steps += stage.schedule.steps;
   }
-}
-
-int64_t total_examples(const TrainOptions& options, int64_t sequences) {
-  if (options.steps) return *options.steps * options.batch;
-  return std::max<int64_t>(std::llround(options.epochs.value() * static_cast<double>(sequences)),
-                           1);
-}
-
-optim::Schedule schedule_for(const TrainOptions& options, int64_t sequences) {
-  const int64_t steps = ceil_div(total_examples(options, sequences), options.batch);
-  const double warmup = options.warmup * (options.warmup < 1 ? static_cast<double>(steps) : 1);
-  return {options.lr.value(), std::llround(warmup), steps, options.decay};
+  if (!o.eval_every) {
+    // A forward pass is a third of a step's work, so this keeps evaluation near a tenth of the run.
+    const int64_t affordable = ceil_div(3 * stages[0].held_out, o.batch);
+    o.eval_every = std::max(ceil_div(steps, 10), affordable);
+  }
 }
 
 optim::Rule rule_for(const TrainOptions& options) {

@@ -36,8 +36,10 @@ std::vector<int64_t> sample(const SampleOptions& options, const std::vector<int6
                             const Inputs& inputs, const std::function<void(int64_t)>& observer) {
   check_options(options);
   const Path folder = inputs.completed(options.model, {}).model;
-  const models::DecoderConfig config = config_for(folder, options.context, options.yarn);
+  const models::TransformerConfig config = config_for(folder, options.context, options.yarn);
   const int64_t context = options.context.value_or(config.context);
+  require(config.objective == models::Objective::next_token, config.names.architecture,
+          " does not continue text; `lambent eval` scores it.");
   require(!prompt.empty(), "the prompt has no tokens; give --prompt.");
   require(std::ssize(prompt) < context, "the prompt has ", prompt.size(),
           " tokens, which leaves no room in a context of ", context, ".");
@@ -48,17 +50,19 @@ std::vector<int64_t> sample(const SampleOptions& options, const std::vector<int6
 
   const at::NoGradGuard no_grad;
   Store store(store_options(options.device, options.precision, /*trains=*/false));
-  const models::Decoder model(store, config);
+  const models::Transformer model(store, config);
   models::load_pretrained(store, config, folder);
   const int64_t end = std::min(context, std::ssize(prompt) + options.tokens);
   nn::KeyValueCache cache(end);
   std::vector<int64_t> added;
-  io::Sequence unseen{prompt, {0}};
+  nn::Example unseen{prompt};
   for (int64_t position = std::ssize(prompt); position < end; ++position) {
-    nn::Batch batch = nn::next_token_batch({&unseen, 1}, {}, store.options().device);
+    unseen.labels.assign(unseen.tokens.size(), nn::kNoLabel);
+    unseen.labels.back() = 0;  // only its features are wanted
+    nn::Batch batch = nn::pack({&unseen, 1}, {}, config.width, store.options().device);
     batch.positions.add_(position - batch.size());
     batch.documents.clear();
-    const Tensor last = model.features(batch, {.cache = &cache}).slice(0, -1);
+    const Tensor last = model.features(batch, {.cache = &cache});
     const int64_t token =
         choose(model.head().logits(last)[0], options, Key(options.seed).at(position));
     if (std::ranges::count(config.end_tokens, token) > 0) break;

@@ -6,7 +6,7 @@
 #include "lambent/io/model_folder.h"
 #include "lambent/state/weights.h"
 #include "lambent/tensor/autograd.h"
-#include "lambent/train/dataset.h"
+#include "lambent/train/micro_batches.h"
 #include "lambent/train/recipe.h"
 #include "lambent/train/tasks.h"
 #include "lambent/video/flow.h"
@@ -19,9 +19,10 @@ constexpr int64_t kClipsInAnEpoch = 100'000;  // none is seen twice
 constexpr int64_t kHeldOutClips = 128;
 constexpr int64_t kTokensInAClip = 256;
 
-MicroBatches clip_batches(const Store& store, const models::Denoiser& denoiser, Range clips,
-                          Key seed, int64_t micro_batch) {
-  const Deal deal(clips, micro_batch, store.mesh());
+MicroBatches clip_batches(const Store& store, const models::Denoiser& denoiser,
+                          const Reading& clips) {
+  const Deal deal(clips, store.mesh());
+  const Key seed = clips.seed.value_or(Key(0).at("held out"));
   const auto run = [=, &denoiser, device = store.options().device](int64_t index) {
     std::vector<Key> keys;
     for (int64_t clip = deal[index].begin; clip < deal[index].end; ++clip)
@@ -46,35 +47,29 @@ Json plan_shapes_model(TrainJob& job, std::optional<int64_t> ranks) {
           "--model shapes trains on generated clips; give --data shapes, and no --eval-data.");
   job.layout = layout_for(o.layout, ranks);
   require(job.layout.sequence * job.layout.columns == 1 && !o.recompute && !o.yarn && !o.dropout &&
-              o.context.value_or(kTokensInAClip) == kTokensInAClip,
+              !o.second_context && o.context.value_or(kTokensInAClip) == kTokensInAClip,
           "--model shapes takes --ranks and --zero, but not --sequence, columns in --tensor, "
-          "--recompute, --context, --yarn or --dropout.");
+          "--recompute, --context, --second-context, --yarn or --dropout.");
   o.from_scratch = true;
   o.context = kTokensInAClip;
-  const int64_t micro_batch =
-      std::min(o.batch, o.micro_batch.value_or(default_micro_batch(kTokensInAClip, job.layout)));
-  o.micro_batch = micro_batch;
-  job.sequences = kClipsInAnEpoch;
-  job.held_out = o.eval_split > 0 ? kHeldOutClips : 0;
-  fill_recipe(o, job.sequences, job.held_out);
+  job.stages = {{kTokensInAClip, kClipsInAnEpoch, o.eval_split > 0 ? kHeldOutClips : 0,
+                 kTokensInAClip, kTokensInAClip}};
+  fill_recipe(o, job.stages);
 
   const std::string config = shapes_config();
   job.make_learner = [=](Store& store) {
     const std::shared_ptr<models::Denoiser> model = models::Denoiser::make(store, config, kShapes);
-    return Learner{[=, &store](Range clips, Key seed) {
-                     return clip_batches(store, *model, clips, seed, micro_batch);
-                   },
-                   [=, &store] {
-                     return clip_batches(store, *model, {0, kHeldOutClips}, Key(0).at("held out"),
-                                         micro_batch);
-                   },
-                   [&store](const Path& folder) {
-                     load_weights(store, io::read_weights(folder, video::kWeightsStem),
-                                  folder.string());
-                   },
-                   [=, &store](const Path& folder) {
-                     save_weights(store, folder, video::kWeightsStem, config);
-                   }};
+    Learner learner;
+    learner.training = learner.evaluation = [=, &store](size_t /*stage*/, const Reading& clips) {
+      return clip_batches(store, *model, clips);
+    };
+    learner.load = learner.reload = [&store](const Path& folder) {
+      load_weights(store, io::read_weights(folder, video::kWeightsStem), folder.string());
+    };
+    learner.save = [=, &store](const Path& folder) {
+      save_weights(store, folder, video::kWeightsStem, config);
+    };
+    return learner;
   };
   return {{"model", {{"config", Json::parse(config)}}}, {"data", kShapes}, {"eval_data", nullptr}};
 }

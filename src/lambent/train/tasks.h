@@ -8,7 +8,7 @@
 
 namespace lambent {
 
-Json plan_language_model(TrainJob& job, std::optional<int64_t> ranks);
+Json plan_transformer(TrainJob& job, std::optional<int64_t> ranks);
 
 /// The built-in video model, on generated clips.
 Json plan_shapes_model(TrainJob& job, std::optional<int64_t> ranks);

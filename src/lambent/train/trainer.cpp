@@ -29,14 +29,41 @@ Trainer::Trainer(const TrainOptions& options, const Inputs& inputs, const Cluste
 
 Trainer::Trainer(TrainJob job, const Cluster& cluster)
     : job_(std::move(job)),
-      schedule_(schedule_for(options(), job_.sequences)),
+      free_bytes_(plan::free_bytes(device_for(options().device), cluster.world)),
       store_(store_options(options().device, options().precision, /*trains=*/true),
              {cluster, job_.layout}),
       learner_(job_.make_learner(store_)),
       engine_(store_, {rule_for(options()), options().clip}) {
   job_.options.device = store_.options().device.is_cuda() ? "cuda" : "cpu";
   job_.options.precision = store_.options().dtype == at::kFloat ? "fp32" : "bf16";
+  choose_micro_batches();
   start();
+}
+
+void Trainer::choose_micro_batches() {
+  const at::Device device = store_.options().device;
+  reset_peak_bytes(device);
+  const int64_t left = free_bytes_ - worst(world(), {peak_bytes(device)})[0];
+  const std::optional<int64_t> given = options().micro_batch;
+  for (const Stage& stage : job_.stages) {
+    const int64_t sequences =
+        given ? *given * job_.stages[0].context / stage.context
+              : plan::micro_batch_within({stage.typical, stage.longest, learner_.activations, left},
+                                         job_.layout, device);
+    micro_batches_.push_back(std::clamp<int64_t>(sequences, 1, stage.batch));
+  }
+  job_.options.micro_batch = micro_batches_[0];
+}
+
+int64_t Trainer::steps() const {
+  int64_t count = 0;
+  for (const Stage& stage : job_.stages) count += stage.schedule.steps;
+  return count;
+}
+
+std::pair<size_t, int64_t> Trainer::place_of(int64_t step) const {
+  const int64_t first = job_.stages[0].schedule.steps;
+  return step <= first ? std::pair(0UL, step - 1) : std::pair(1UL, step - first - 1);
 }
 
 void Trainer::check_ranks_agree() const {
@@ -64,7 +91,7 @@ void Trainer::start() {
   complete_ = found[0] != 0;
   if (complete_) {
     steps_done_ = steps();
-    return learner_.load(out / "model");
+    return learner_.reload(out / "model");
   }
   if (found[1] > 0) {
     resume_from(found[1]);
@@ -119,7 +146,7 @@ bool Trainer::run(const Observer& observer, const std::function<bool()>& stop) {
   while (!complete_) {
     const bool last = steps_done_ == steps();
     const bool evaluates =
-        job_.held_out > 0 && (last || steps_done_ % options().eval_every.value() == 0);
+        job_.stages[0].held_out > 0 && (last || steps_done_ % options().eval_every.value() == 0);
     if (evaluates && !poll.completes([&] { tell(evaluate()); })) break;
     if (last) {
       save_model();
@@ -138,17 +165,43 @@ bool Trainer::run(const Observer& observer, const std::function<bool()>& stop) {
 }
 
 StepReport Trainer::step() {
+  require(job_.stages[0].sequences > 0, "this run has no data of its own; give step() a batch.");
+  return step_on(learner_.training);
+}
+
+std::optional<StepReport> Trainer::step(std::span<const nn::Example> batch,
+                                        const std::function<bool()>& stop) {
+  require(learner_.given != nullptr, "this model trains only on its own data.");
+  const auto batches = [&](size_t /*stage*/, Reading reading) {
+    reading.examples = {0, std::ssize(batch)};
+    reading.seed = reading.seed.value().at(steps_done_);
+    return learner_.given(batch, reading);
+  };
+  std::optional<StepReport> report;
+  const auto work = [&] { report = step_on(batches); };
+  if (stop) {
+    StopPoll(store_, stop).completes(work);
+  } else {
+    work();
+  }
+  return report;
+}
+
+StepReport Trainer::step_on(const std::function<MicroBatches(size_t, const Reading&)>& batches) {
   require(steps_done_ < steps(), "the run has taken all its ", steps(), " steps.");
   const auto start = Clock::now();
   const at::Device device = store_.options().device;
   reset_peak_bytes(device);
   const int64_t sent_before = world().sent_bytes();
   const TrainOptions& o = options();
-  const Range examples{steps_done_ * o.batch,
-                       std::min((steps_done_ + 1) * o.batch, total_examples(o, job_.sequences))};
-  const double lr = schedule_(steps_done_ + 1);
-  const StepResult result = engine_.step(learner_.training(examples, Key(o.seed)), lr);
-
+  const auto [index, before] = place_of(steps_done_ + 1);
+  const Stage& stage = job_.stages[index];
+  const Reading reading{
+      {before * stage.batch, std::min((before + 1) * stage.batch, stage.examples)},
+      micro_batches_[index],
+      index == 0 ? Key(o.seed) : Key(o.seed).at("second stage")};
+  const double lr = stage.schedule(before + 1);
+  const StepResult result = engine_.step(batches(index, reading), lr);
   const auto costs = worst(world(), {std::chrono::nanoseconds(Clock::now() - start).count(),
                                      peak_bytes(device), world().sent_bytes() - sent_before});
   StepReport report{.step = ++steps_done_,
@@ -175,8 +228,10 @@ StepReport Trainer::step() {
 }
 
 EvalReport Trainer::evaluate() {
-  require(job_.held_out > 0, "the run has no held-out data; give --eval-data.");
-  const EvalReport report{steps_done_, lambent::evaluate(store_, learner_.evaluation())};
+  require(job_.stages[0].held_out > 0, "the run has no held-out data; give --eval-data.");
+  const size_t stage = place_of(steps_done_).first;
+  const Reading all{{0, job_.stages[stage].held_out}, micro_batches_[stage]};
+  const EvalReport report{steps_done_, lambent::evaluate(store_, learner_.evaluation(stage, all))};
   if (folder_ && !complete_) folder_->append_metrics(to_json(report));
   return report;
 }
@@ -186,9 +241,10 @@ CheckpointReport Trainer::save_checkpoint() {
           "the run has taken no step since it was last saved.");
   const Path folder = RunFolder::checkpoint(options().out, steps_done_);
   if (folder_) folder_->sync_metrics();
+  const auto [index, before] = place_of(steps_done_);
+  const Stage& stage = job_.stages[index];
   const Json run{{"step", steps_done_},
-                 {"examples", std::min(steps_done_ * options().batch,
-                                       total_examples(options(), job_.sequences))},
+                 {"examples", std::min((before + 1) * stage.batch, stage.examples)},
                  {"skipped_in_a_row", skipped_in_a_row_},
                  {"identity", Json::parse(job_.identity)}};
   lambent::save_checkpoint(folder, store_, engine_, run.dump());

@@ -4,7 +4,6 @@
 
 #include "lambent/base/run_folder.h"
 #include "lambent/train/job.h"
-#include "lambent/train/recipe.h"
 #include "lambent/train/reports.h"
 
 namespace lambent {
@@ -32,10 +31,14 @@ class Trainer {
   CheckpointReport save_checkpoint();
   void save_model();
 
+  /// A step on the caller's examples instead of the data's next; see kOwnBatches. Every rank passes
+  /// the whole batch. Once `stop` is true on any rank, it returns nothing, and nothing has changed.
+  std::optional<StepReport> step(std::span<const nn::Example> batch,
+                                 const std::function<bool()>& stop = {});
+
   /// With every default filled in.
   const TrainOptions& options() const { return job_.options; }
-  const TrainJob& job() const { return job_; }
-  int64_t steps() const { return schedule_.steps; }
+  int64_t steps() const;
   int64_t steps_done() const { return steps_done_; }
   /// Whether the model has been saved.
   bool complete() const { return complete_; }
@@ -46,6 +49,11 @@ class Trainer {
   using Clock = std::chrono::steady_clock;
 
   const Group& world() const { return store_.mesh().world; }
+  /// A step's stage, and how many of that stage's steps come before it.
+  std::pair<size_t, int64_t> place_of(int64_t step) const;
+  void choose_micro_batches();
+  /// The next step, on batches(stage, reading).
+  StepReport step_on(const std::function<MicroBatches(size_t, const Reading&)>& batches);
   void check_ranks_agree() const;
   void start();
   void resume_from(int64_t step);
@@ -56,11 +64,12 @@ class Trainer {
   Wishes wishes(const std::function<bool()>& stop) const;
 
   TrainJob job_;
-  optim::Schedule schedule_;
+  int64_t free_bytes_;  // before the model took any
   Store store_;
   Learner learner_;
   Engine engine_;
-  std::optional<RunFolder> folder_;  // on rank 0
+  std::vector<int64_t> micro_batches_;  // for each stage
+  std::optional<RunFolder> folder_;     // on rank 0
   int64_t steps_done_ = 0;
   int64_t steps_saved_ = 0;
   Clock::time_point saved_at_ = Clock::now();

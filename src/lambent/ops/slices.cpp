@@ -1,4 +1,6 @@
-#include "lambent/ops/split.h"
+#include "lambent/ops/slices.h"
+
+#include <ATen/ops/index_select.h>
 
 #include "lambent/tensor/autograd.h"
 
@@ -17,6 +19,17 @@ Tensors split_columns(const Tensor& x, const std::vector<int64_t>& widths, bool 
     return Tensors{whole};
   };
   return attach_backward({x}, std::move(parts), {}, backward);
+}
+
+Tensor select_rows(const Tensor& x, const Tensor& rows) {
+  if (!x.defined()) return x;
+  Tensor out = pooled_empty({rows.size(0), x.size(1)}, x.options());
+  at::index_select_out(out, x.detach(), 0, rows);
+  const auto backward = [rows, sizes = x.sizes().vec()](const Tensors& /*saved*/,
+                                                        const Tensors& given) {
+    return Tensors{pooled_empty(sizes, given[0].options()).zero_().index_add_(0, rows, given[0])};
+  };
+  return attach_backward({x}, {out}, {}, backward)[0];
 }
 
 }  // namespace lambent::ops

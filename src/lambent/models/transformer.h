@@ -1,21 +1,22 @@
 #pragma once
 
-#include "lambent/models/decoder_config.h"
+#include "lambent/models/readout.h"
+#include "lambent/models/stem.h"
 #include "lambent/nn/attention.h"
-#include "lambent/nn/embedding.h"
 #include "lambent/nn/head.h"
 #include "lambent/nn/mlp.h"
 
 namespace lambent::models {
 
-class DecoderBlock {
+class Block {
  public:
-  DecoderBlock(Store& store, const DecoderConfig& config, int64_t layer);
+  Block(Store& store, const TransformerConfig& config, int64_t layer);
 
+  /// The last block goes on with the labelled tokens alone once its attention has seen the others.
   nn::Stream operator()(nn::Stream x, const nn::Context& context) const;
 
  private:
-  bool pre_norm_;
+  bool pre_norm_, last_;
   double dropout_;
   uint32_t site_;
   nn::Norm attention_norm_;
@@ -29,32 +30,24 @@ struct ForwardOptions {
   nn::KeyValueCache* cache = nullptr;
 };
 
-/// A causal language model, whose parameters live in `store`.
-class Decoder {
+/// A model of any family, whose parameters live in `store`.
+class Transformer {
  public:
-  Decoder(Store& store, DecoderConfig config);
+  Transformer(Store& store, TransformerConfig config);
 
-  const DecoderConfig& config() const { return config_; }
-
-  /// What the head takes: [tokens, embedding width].
+  const TransformerConfig& config() const { return config_; }
+  /// What the head takes: [labelled tokens, embedding width].
   Tensor features(const nn::Batch& batch, const ForwardOptions& options = {}) const;
   const nn::Head& head() const { return head_; }
 
  private:
-  nn::Stream embed(const nn::Batch& batch) const;
-
   // In the order of use, which is the order in which the store gets their parameters.
-  DecoderConfig config_;
-  nn::Embedding tokens_;
-  std::optional<nn::Linear> project_in_;
-  std::optional<nn::Embedding> positions_;
+  TransformerConfig config_;
+  Stem stem_;
   std::optional<nn::Rotary> rotary_;
-  std::vector<DecoderBlock> blocks_;
-  std::optional<nn::Norm> final_norm_;
-  std::optional<nn::Linear> project_out_;
+  std::vector<Block> blocks_;
+  std::optional<Readout> readout_;
   nn::Head head_;
 };
-
-constexpr const char* kHeadWeight = "lm_head.weight";
 
 }  // namespace lambent::models

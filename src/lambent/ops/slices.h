@@ -8,4 +8,7 @@ namespace lambent::ops {
 /// their own, so that keeping one does not keep all of x.
 Tensors split_columns(const Tensor& x, const std::vector<int64_t>& widths, bool copy);
 
+/// x[rows], for distinct int64 `rows`. An undefined x stays so.
+Tensor select_rows(const Tensor& x, const Tensor& rows);
+
 }  // namespace lambent::ops

@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.25)
+project(Study LANGUAGES CXX)
+find_package(Lambent REQUIRED)
+add_executable(lenet lenet.cpp)
+target_link_libraries(lenet PRIVATE Lambent::Lambent)
