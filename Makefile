@@ -4,7 +4,7 @@ PYTHON ?= python3
 BUILD := build/dev
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo test lint format install benchmark clean
+.PHONY: demo test lint format install benchmark study clean
 
 demo: install
 	@echo "The demo takes about a minute."
@@ -35,6 +35,10 @@ format: install .venv/with-lint
 benchmark: install .venv/with-test
 	python benchmarks/run.py $(ARGS)
 
+study: install
+	@echo "The study takes about 90 minutes on two cores. If it is stopped, it carries on from there."
+	PYTHONPATH=benchmarks python -m study
+
 # An editable install: Python changes show at once, and C++ changes after the next `make install`.
 install: .venv/with-build
 	@test -f $(BUILD)/src/lambent/liblambent.so || echo "The first build takes about 4 minutes on two cores."
@@ -48,4 +52,4 @@ install: .venv/with-build
 clean:
 	rm -rf build dist
 
-CPP_FILES = $(shell find src python tests -name '*.cpp' -o -name '*.h')
+CPP_FILES = $(shell find src python tests examples benchmarks -name '*.cpp' -o -name '*.h')

@@ -21,6 +21,7 @@ from lambent.native import core
 from lambent.options import resolve
 from timing import Machine, Task
 
+import lambent
 from lambent import ranks
 
 
@@ -69,7 +70,7 @@ def peer_model(folder: Path, **settings: Any) -> Any:
     return transformers.AutoModelForCausalLM.from_config(config, **settings).train()
 
 
-def _peer_step(model: Any, **inputs: Any) -> Task:
+def peer_step(model: Any, **inputs: Any) -> Task:
     # Plain and sharded parameters cannot be clipped or stepped together.
     kinds: dict[type, list[torch.Tensor]] = {}
     for parameter in model.parameters():
@@ -91,7 +92,7 @@ def _peer_step(model: Any, **inputs: Any) -> Task:
 
 def _on_rows(model: Any, folder: Path, split: bool = False) -> Task:
     ids = ids_in(folder).chunk(dist.get_world_size())[dist.get_rank()] if split else ids_in(folder)
-    return _peer_step(model, input_ids=ids, labels=ids)
+    return peer_step(model, input_ids=ids, labels=ids)
 
 
 def eager(folder: Path) -> Task:
@@ -120,6 +121,27 @@ def fsdp2(folder: Path) -> Task:
     ]:
         fully_shard(module, mp_policy=policy)
     return _on_rows(model, folder, split=True)
+
+
+def boosted(folder: Path, zero: int, accelerate: bool = False) -> Task:
+    """The peers' model and optimizer, under boost."""
+    model = peer_model(folder)
+    optimizer: torch.optim.Optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
+    model, optimizer = lambent.boost(
+        lambent.hf.accelerate(model) if accelerate else model,
+        optimizer,
+        zero=zero,
+        precision="auto",
+        clip=1.0,
+    )
+    ids = ids_in(folder).chunk(dist.get_world_size())[dist.get_rank()]
+
+    def step() -> None:
+        model(input_ids=ids, labels=ids).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
 
 
 def deepspeed(folder: Path) -> Task:
@@ -200,4 +222,4 @@ def ulysses(folder: Path) -> Task:
     ids, positions = (
         x.chunk(count, 1)[dist.get_rank()] for x in (whole, torch.arange(whole.size(1))[None])
     )
-    return _peer_step(model, input_ids=ids, labels=ids, position_ids=positions)
+    return peer_step(model, input_ids=ids, labels=ids, position_ids=positions)

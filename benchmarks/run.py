@@ -12,6 +12,8 @@ SUITES = [
     "optimizers",
     "attention",
     "step",
+    "encoders",
+    "boosted",
     "inference",
     "collectives",
     "data",

@@ -61,3 +61,21 @@ class Lars:
         inner, outer = (lr, 1) if self.lr_in_momentum else (1, lr)
         self.b = self.momentum * self.b + inner * r * d
         return w - outer * (inner * r * d + self.momentum * self.b if self.nesterov else self.b)
+
+
+def as_optimizer(rule, **defaults):
+    """A torch Optimizer class that applies the rule to each parameter."""
+
+    class Reference(torch.optim.Optimizer):
+        def __init__(self, params, **settings):
+            super().__init__(params, defaults | settings)
+            self.rules, self.names = {}, (defaults | settings).keys() - {"lr"}
+
+        @torch.no_grad()
+        def step(self, closure=None):
+            for group in self.param_groups:
+                settings = {name: group[name] for name in self.names}
+                for p in (p for p in group["params"] if p.grad is not None):
+                    p.copy_(self.rules.setdefault(p, rule(**settings)).step(p, p.grad, group["lr"]))
+
+    return Reference

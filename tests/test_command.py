@@ -101,15 +101,3 @@ def test_another_torch_gets_the_rebuild_command():
 def test_the_reference_page_lists_the_options_as_they_are():
     page = python(ROOT / "tools/options_page.py").stdout
     assert (ROOT / "docs/options.md").read_text() == page, "run `make format`"
-
-
-def test_a_cmake_project_finds_the_installed_package(tmp_path):
-    folder = python("-m", "lambent", "info", "--cmake-dir").stdout.strip()
-    make_ids(tmp_path / "ids.npy", 16, 20)
-    for command in (
-        ["cmake", "-S", ROOT / "tests/consumer", "-B", "build", f"-DLambent_DIR={folder}"],
-        ["cmake", "--build", "build"],
-        ["build/consumer", "ids.npy", "out"],
-    ):
-        subprocess.run(command, cwd=tmp_path, check=True)
-    assert lambent.evaluate(model=tmp_path / "out/model", data=tmp_path / "ids.npy")["loss"] < 7

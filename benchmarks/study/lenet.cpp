@@ -2,7 +2,8 @@
 //
 //   lenet FOLDER sgd|lars|adamw|lamb LR WARMUP TUNED_BATCH BATCH EPOCHS SEED
 //
-// It prints the accuracy on the last 10,000 training images, which it holds out, and on the test set.
+// It prints the accuracy on the last 10,000 training images, which it holds out, and on the test
+// set.
 
 #include <lambent/optim/optimizers.h>
 #include <lambent/optim/schedule.h>
@@ -61,7 +62,12 @@ optim::Rule rule_named(const std::string& name) {
 
 double accuracy(LeNet& model, const Images& images) {
   const torch::NoGradGuard no_grad;
-  return model.forward(images.pixels).argmax(1).eq(images.labels).to(torch::kDouble).mean().item<double>();
+  return model.forward(images.pixels)
+      .argmax(1)
+      .eq(images.labels)
+      .to(torch::kDouble)
+      .mean()
+      .item<double>();
 }
 
 }  // namespace

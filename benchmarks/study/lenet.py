@@ -41,6 +41,7 @@ def experiment(folder: Path) -> Experiment:
         batches=_BATCHES,
         first_guesses={"sgd": 0.1, "lars": 10, "adamw": 0.005, "lamb": 0.02},
         seeds=2,
+        shown=(70, 92),
         run=run,
         merit=lambda accuracy: max(accuracy, 20),
         holds=lambda accuracy, small: accuracy >= small - 1,

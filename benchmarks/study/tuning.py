@@ -24,6 +24,7 @@ class Experiment:
     batches: list[int]
     first_guesses: dict[str, float]  # each optimizer's learning rate
     seeds: int
+    shown: tuple[float, float]  # the scores that the picture has room for
     run: Callable[[Trial], tuple[float, float]]  # on one core, to validation and test scores
     merit: Callable[[float], float]  # of a score; more is better, and all failed runs tie
     holds: Callable[[float, float], bool]  # whether a score is as good as the small batch's

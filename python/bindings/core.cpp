@@ -1,8 +1,5 @@
 // lambent._core: the jobs. Options and reports cross as JSON.
 
-#include <pybind11/functional.h>
-#include <pybind11/stl/filesystem.h>
-
 #include "bindings.h"
 #include "errors.h"
 #include "lambent/base/pool.h"
@@ -100,8 +97,8 @@ PYBIND11_MODULE(_core, module) {
   module.def("has_bf16_arithmetic", kernels::has_bf16_arithmetic);
   module.def("pooled_bytes", pool::used_bytes);
   module.def("empty_cache", pool::trim);
-  bind_optimizers(module);
   bind_ranks(module);
+  bind_optimizers(module);
   bind_video(module);
 
   py::class_<Inputs>(module, "Inputs")

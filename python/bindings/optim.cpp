@@ -1,6 +1,7 @@
 #include "bindings.h"
 #include "lambent/base/error.h"
-#include "lambent/optim/step.h"
+#include "lambent/engine/booster.h"
+#include "lambent/engine/checkpoint.h"
 
 namespace lambent::python {
 namespace {
@@ -67,12 +68,57 @@ Tensor step(const std::string& kind, const std::vector<Group>& groups, double ma
   return optim::step(slots, options);
 }
 
+using Groups = std::vector<py::dict>;
+
+std::vector<optim::Rule> rules_from(const std::string& kind, const Groups& groups) {
+  std::vector<optim::Rule> rules;
+  for (const py::dict& group : groups) rules.push_back(rule_from(kind, group));
+  return rules;
+}
+
+void bind_booster(py::module_& module) {
+  py::class_<ModelParameter>(module, "ModelParameter")
+      .def(py::init<std::string, Tensor, std::optional<size_t>>());
+  py::class_<Booster>(module, "Booster")
+      .def(py::init([](const std::vector<ModelParameter>& parameters, const std::string& kind,
+                       const Groups& groups, int64_t zero, bool bf16, const Cluster& cluster,
+                       const Cluster& host) {
+        const auto rules = rules_from(kind, groups);
+        const py::gil_scoped_release others_may_run;
+        return std::make_unique<Booster>(parameters, rules, BoostOptions{zero, bf16}, cluster,
+                                         host.world);
+      }))
+      .def("step",
+           [](Booster& booster, const std::string& kind, const Groups& groups, double clip) {
+             const auto rules = rules_from(kind, groups);
+             const py::gil_scoped_release others_may_run;
+             return booster.step(rules, clip);
+           })
+      .def("sharded", &Booster::sharded)
+      .def("fetch", &Booster::fetch, WithoutGil())
+      .def("set_stand_in", &Booster::set_stand_in)
+      .def("adopt_gradient", &Booster::adopt_gradient, WithoutGil())
+      .def("add_gradient", &Booster::add_gradient, WithoutGil())
+      .def("zero_gradient", &Booster::zero_gradient)
+      .def("end_pass", &Booster::end_pass, WithoutGil())
+      .def("gradient_norm", &Booster::gradient_norm, WithoutGil())
+      .def("scale_gradient", &Booster::scale_gradient, WithoutGil())
+      .def("whole", &Booster::whole, WithoutGil())
+      .def("assign", &Booster::assign, WithoutGil())
+      .def("state_names", &Booster::state_names)
+      .def_property("updates", &Booster::updates, &Booster::set_updates)
+      .def("save", &Booster::save, WithoutGil())
+      .def("load", &Booster::load, WithoutGil());
+  module.def("checkpoint_run", checkpoint_run);
+}
+
 }  // namespace
 
 void bind_optimizers(py::module_& module) {
   module.def("check_rule",
              [](const std::string& kind, const py::dict& options) { rule_from(kind, options); });
   module.def("optimizer_step", step);
+  bind_booster(module);
 }
 
 }  // namespace lambent::python

@@ -1,6 +1,5 @@
 #include <c10/util/ScopeExit.h>
 #include <pybind11/chrono.h>
-#include <pybind11/functional.h>
 
 #include "bindings.h"
 #include "lambent/base/error.h"

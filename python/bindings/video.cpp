@@ -1,5 +1,3 @@
-#include <pybind11/functional.h>
-#include <pybind11/stl/filesystem.h>
 
 #include "bindings.h"
 #include "lambent/train/inputs.h"

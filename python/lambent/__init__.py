@@ -11,14 +11,21 @@ from lambent._options import version as __version__
 from lambent.errors import Error
 
 if TYPE_CHECKING:
-    from lambent import distributed, nn, ops, optim, video
+    from lambent import distributed, hf, nn, ops, optim, video
+    from lambent.boosting import boost
+    from lambent.distributed import launch
     from lambent.jobs import evaluate, prepare, sample, train
+    from lambent.ranks import join
 
 __all__ = [
     "Error",
     "__version__",
+    "boost",
     "distributed",
     "evaluate",
+    "hf",
+    "join",
+    "launch",
     "nn",
     "ops",
     "optim",
@@ -27,13 +34,15 @@ __all__ = [
     "train",
     "video",
 ]
+_HOMES = {"boost": "boosting", "join": "ranks", "launch": "distributed"}
+_HOMES |= dict.fromkeys(["evaluate", "prepare", "sample", "train"], "jobs")
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("distributed", "nn", "ops", "optim", "video"):
-        return importlib.import_module(f"lambent.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"lambent.{_HOMES[name]}"), name)
     if name in __all__:
-        return getattr(importlib.import_module("lambent.jobs"), name)
+        return importlib.import_module(f"lambent.{name}")
     raise AttributeError(f"module 'lambent' has no attribute {name!r}")
 
 

@@ -7,9 +7,27 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
+from lambent import op_shapes
 from lambent.native import core
 
+op_shapes.register()
+
 _ops = torch.ops.lambent
+
+
+def _seed(dropout: float, seed: int | None) -> Tensor | None:
+    """Without one, it comes from torch's generator, so that torch.manual_seed governs it."""
+    if not dropout:
+        return None
+    if seed is None:
+        return torch.randint(2**63 - 1, (), device="cpu")
+    return torch.tensor(seed, device="cpu")
+
+
+def _over_ranks(operator: Any, *arguments: Any) -> Any:
+    """Collectives stay outside compiled graphs."""
+    call = torch.compiler.disable(operator.__call__) if torch.compiler.is_compiling() else operator
+    return call(*arguments)
 
 
 def attention(
@@ -37,11 +55,12 @@ def attention(
     its stretch of the result. `documents` is then about whole sequences, and `mode` is "auto",
     "ring" or "ulysses". All ranks must call it, and run its backward pass.
     """
-    starts = documents.tolist() if isinstance(documents, Tensor) else list(documents)
-    name = None if group is None else group.group_name
-    out, lse = _ops.attention(
-        q, k, v, causal, dropout, scale, window, starts, seed, name, mode, return_lse
-    )
+    starts = torch.as_tensor(documents, device="cpu") if len(documents) else None
+    arguments = q, k, v, causal, dropout, scale, window, starts, _seed(dropout, seed)
+    if group is None:
+        out, lse = _ops.attention(*arguments)
+    else:
+        out, lse = _over_ranks(_ops.split_attention, *arguments, group.group_name, mode, return_lse)
     return (out, lse) if return_lse else out
 
 
@@ -56,7 +75,7 @@ def layer_norm(
     seed: int | None = None,
 ) -> Any:
     """Normalises dropout(x) over its last dim. With a residual, returns (norm of the sum, sum)."""
-    out, total = _ops.norm(x, residual, weight, bias, True, eps, dropout, seed)
+    out, total = _ops.norm(x, residual, weight, bias, True, eps, dropout, _seed(dropout, seed))
     return out if residual is None else (out, total)
 
 
@@ -70,7 +89,7 @@ def rms_norm(
     seed: int | None = None,
 ) -> Any:
     """As layer_norm, without the mean."""
-    out, total = _ops.norm(x, residual, weight, None, False, eps, dropout, seed)
+    out, total = _ops.norm(x, residual, weight, None, False, eps, dropout, _seed(dropout, seed))
     return out if residual is None else (out, total)
 
 
@@ -103,7 +122,7 @@ def grid_linear(
 
     x is [..., in / C], weight [out / C, in / R], and bias [out / C]. See lambent.nn.Linear2d.
     """
-    return _ops.grid_linear(x, weight, bias, row.group_name, column.group_name)
+    return _over_ranks(_ops.grid_linear, x, weight, bias, row.group_name, column.group_name)
 
 
 def empty_cache() -> None:

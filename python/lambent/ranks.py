@@ -75,24 +75,49 @@ def run(body: Callable[[core.Cluster], Result], count: int, options: Options) ->
     )
 
 
-def cluster(device: str, timeout: float) -> core.Cluster:
-    """torch.distributed's ranks. CPU groups that lie within one machine use shared memory."""
+def group_of(partition: list[list[int]], device: str, timeout: float) -> Any:
+    """Makes a group of each list of ranks, and returns this rank's.
+
+    CPU groups that lie within one machine use shared memory.
+    """
     machines: list[Any] = [None] * dist.get_world_size()
     machine = os.environ.get("GROUP_RANK", os.environ.get("SLURM_NODEID", dist.get_rank()))
     containers = [Path("/proc/self/ns", kind).readlink() for kind in ("pid", "user")]
     dist.all_gather_object(machines, (socket.gethostname(), machine, *containers))
+    for members in partition:
+        backend = "gloo" if device == "cpu" and dist.get_backend() == "nccl" else None
+        if device == "cpu" and len({machines[rank] for rank in members}) == 1:
+            backend = "lambent"
+        group = dist.new_group(members, timedelta(seconds=timeout), backend)
+        if dist.get_rank() in members:
+            mine = group
+    return mine
+
+
+def cluster(device: str, timeout: float) -> core.Cluster:
+    """torch.distributed's ranks."""
 
     def split(partition: list[list[int]]) -> str:
-        for members in partition:
-            local = device == "cpu" and len({machines[rank] for rank in members}) == 1
-            group: Any = dist.new_group(
-                members, timedelta(seconds=timeout), "lambent" if local else None
-            )
-            if dist.get_rank() in members:
-                name: str = group.group_name
-        return name
+        return str(group_of(partition, device, timeout).group_name)
 
-    return core.Cluster(split([list(range(len(machines)))]), torch.device(device), split)
+    return core.Cluster(split([list(range(dist.get_world_size()))]), torch.device(device), split)
+
+
+def join(timeout: float = 1800) -> tuple[int, int]:
+    """This process's rank and the number of ranks, whatever started it.
+
+    Under torchrun or Slurm it sets up torch.distributed, and chooses the card, if that is not done.
+    """
+    if (launch := Launch.find()) and not dist.is_initialized():
+        _join(launch, "cuda" if torch.cuda.device_count() else "cpu", timeout)
+    return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+
+
+def own_clusters(device: str, timeout: float) -> tuple[core.Cluster, core.Cluster]:
+    """All ranks on the device, and on the host, apart from the caller's own collectives."""
+    if join(timeout)[1] == 1:
+        return core.Cluster(), core.Cluster()
+    return cluster(device, timeout), cluster("cpu", timeout)
 
 
 def _default_to_slurms_master() -> None:

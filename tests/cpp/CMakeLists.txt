@@ -13,6 +13,7 @@ target_compile_options(lambent_tests PRIVATE -O0)
 target_link_libraries(lambent_tests PRIVATE lambent GTest::gtest_main)
 add_test(NAME cpp COMMAND lambent_tests)
 
-# Only lint compiles it here.
-add_library(lambent_consumer OBJECT EXCLUDE_FROM_ALL ../consumer/main.cpp)
-target_link_libraries(lambent_consumer PRIVATE lambent)
+# Only lint compiles these here.
+add_library(lambent_programs OBJECT EXCLUDE_FROM_ALL
+  ${PROJECT_SOURCE_DIR}/examples/cpp/main.cpp ${PROJECT_SOURCE_DIR}/benchmarks/study/lenet.cpp)
+target_link_libraries(lambent_programs PRIVATE lambent)

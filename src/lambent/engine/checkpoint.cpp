@@ -16,11 +16,11 @@ constexpr int64_t kVersion = 1;
 constexpr const char* kManifest = "manifest.json";
 
 /// Each holding's weight and optimizer state, by what follows the tensor's name.
-std::map<std::string, Tensors> by_suffix(const Store& store, Engine& engine) {
+std::map<std::string, Tensors> by_suffix(const Store& store, Updater& updater) {
   std::map<std::string, Tensors> kinds;
   Tensors& weights = kinds[""];
   for (const Store::Holding& holding : store.holdings()) weights.push_back(holding.weight);
-  for (auto& [name, values] : engine.optimizer_state()) kinds["." + name] = std::move(values);
+  for (auto& [name, values] : updater.state()) kinds["." + name] = std::move(values);
   return kinds;
 }
 
@@ -56,9 +56,9 @@ Json read_manifest(const Path& folder) {
   return manifest;
 }
 
-void write_parts(const Path& folder, const Store& store, Engine& engine, const std::string& run) {
+void write_parts(const Path& folder, const Store& store, Updater& updater, const std::string& run) {
   const Group& world = store.mesh().world;
-  const auto kinds = by_suffix(store, engine);
+  const auto kinds = by_suffix(store, updater);
   const auto rounds = deal(store);
   const auto each_tensor_of = [&](int64_t rank, const auto& visit) {
     for (const auto& round : rounds) {
@@ -87,7 +87,9 @@ void write_parts(const Path& folder, const Store& store, Engine& engine, const s
   const auto all_checksums = world.share(checksums);  // after this, every part is on the disk
   if (world.rank() != 0) return;
 
-  Json manifest{{"version", kVersion}, {"updates", engine.updates()}, {"run", Json::parse(run)}};
+  const std::vector<int64_t> updates = updater.updates();
+  Json manifest{
+      {"version", kVersion}, {"updates", std::ranges::max(updates)}, {"run", Json::parse(run)}};
   for (int64_t rank = 0; rank < world.size(); ++rank) {
     require(exists(folder / part_name(rank)), "rank 0 cannot see what rank ", rank, " wrote in ",
             folder.string(), "; --out must be on a file system that all ranks share.");
@@ -97,17 +99,22 @@ void write_parts(const Path& folder, const Store& store, Engine& engine, const s
           {"file", part_name(rank)}, {"checksum", std::to_string(all_checksums[rank][next++])}};
     });
   }
+  for (size_t i = 0; i < updates.size(); ++i) {
+    if (updates[i] != manifest["updates"])
+      manifest["tensors"][store.tensors()[i].name]["updates"] = updates[i];
+  }
   write_file(folder / kManifest, manifest.dump(1));
 }
 
 }  // namespace
 
-void save_checkpoint(const Path& folder, const Store& store, Engine& engine,
-                     const std::string& run) {
+void save_checkpoint(const Path& folder, const Store& store, Updater& updater,
+                     const std::string& run, const std::function<void(Path)>& more) {
   const Group& world = store.mesh().world;
   std::optional<PartialFolder> partial;
   if (world.rank() == 0) partial.emplace(folder);
-  write_parts(PartialFolder::path_for(folder), store, engine, run);
+  write_parts(PartialFolder::path_for(folder), store, updater, run);
+  if (partial && more) more(partial->path());
   if (partial) partial->publish();
   world.barrier();
 }
@@ -117,7 +124,7 @@ std::string checkpoint_run(const Path& folder) {
   return Fields(manifest, (folder / kManifest).string()).raw("run").dump();
 }
 
-void load_checkpoint(const Path& folder, Store& store, Engine& engine) {
+void load_checkpoint(const Path& folder, Store& store, Updater& updater) {
   const Json json = read_manifest(folder);
   const Fields manifest(json, (folder / kManifest).string());
   const Fields listed = manifest.object("tensors");
@@ -136,7 +143,7 @@ void load_checkpoint(const Path& folder, Store& store, Engine& engine) {
     return tensor.from_checkpoint(io::aligned(value));
   };
 
-  const auto kinds = by_suffix(store, engine);
+  const auto kinds = by_suffix(store, updater);
   for (const auto& round : deal(store)) {
     const int64_t tensor = round[store.mesh().world.rank()];
     if (tensor == Assembler::kNone) continue;
@@ -152,7 +159,10 @@ void load_checkpoint(const Path& folder, Store& store, Engine& engine) {
       values[i].view(source.sizes()).copy_(source);
     }
   }
-  engine.set_updates(manifest.get<int64_t>("updates"));
+  std::vector<int64_t> updates;
+  for (const LogicalTensor& tensor : store.tensors())
+    updates.push_back(listed.object(tensor.name).get("updates", manifest.get<int64_t>("updates")));
+  updater.set_updates(updates);
   store.fill([&](const Piece& piece) { return box(piece, ""); });
 }
 

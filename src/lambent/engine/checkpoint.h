@@ -5,18 +5,19 @@
 // the format. All ranks call these together, and all must see the same file system.
 
 #include "lambent/base/system.h"
-#include "lambent/engine/engine.h"
+#include "lambent/engine/updater.h"
 
 namespace lambent {
 
 /// `run` is the caller's own JSON object. The folder appears whole, on the disk, or not at all.
-void save_checkpoint(const Path& folder, const Store& store, Engine& engine,
-                     const std::string& run);
+/// On the first rank, more(folder so far) may add files.
+void save_checkpoint(const Path& folder, const Store& store, Updater& updater,
+                     const std::string& run, const std::function<void(Path)>& more = {});
 
 /// The `run` of a checkpoint.
 std::string checkpoint_run(const Path& folder);
 
 /// Each rank checks a share of the files, and reads the boxes that it holds.
-void load_checkpoint(const Path& folder, Store& store, Engine& engine);
+void load_checkpoint(const Path& folder, Store& store, Updater& updater);
 
 }  // namespace lambent

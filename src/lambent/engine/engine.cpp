@@ -25,6 +25,13 @@ Score score_from(const double* totals) {
           static_cast<int64_t>(totals[3])};
 }
 
+std::vector<optim::Rule> rules_for(const Store& store, const optim::Rule& rule) {
+  std::vector<optim::Rule> rules;
+  for (const LogicalTensor& tensor : store.tensors())
+    rules.push_back(tensor.vector ? optim::for_vectors(rule) : rule);
+  return rules;
+}
+
 }  // namespace
 
 Score evaluate(Store& store, const MicroBatches& batches) {
@@ -35,69 +42,25 @@ Score evaluate(Store& store, const MicroBatches& batches) {
 }
 
 Engine::Engine(Store& store, const EngineOptions& options)
-    : store_(store),
-
-      options_(options),
-      matrix_rule_(options.rule),
-      vector_rule_(optim::for_vectors(options.rule)) {
-  optim::check(options.rule);
-  store.allocate();
-  std::vector<double> counted;
-  std::vector<bool> held(store.tensors().size());
-  const auto add_slot = [&](const Store::Holding& holding) {
-    const size_t tensor = holding.piece.tensor;
-    slots_.push_back({.rule = store.tensors()[tensor].vector ? &vector_rule_ : &matrix_rule_,
-                      .weight = holding.weight,
-                      .gradient = holding.gradient,
-                      .copy = holding.copy});
-    slots_.back().state.prepare(*slots_.back().rule, holding.weight);
-    owners_.push_back(static_cast<int64_t>(tensor));
-    counted.push_back(holding.counted ? 1 : 0);
-    held[tensor] = true;
-  };
-  for (const Store::Holding& holding : store.holdings()) add_slot(holding);
-  const at::Device device = store.options().device;
-  const Tensor none = pooled_empty({0}, at::device(device).dtype(at::kFloat));
-  for (size_t tensor = 0; tensor < held.size(); ++tensor) {
-    if (!held[tensor]) add_slot({.piece = {tensor}, .weight = none, .gradient = none});
-  }
-  owner_index_ = at::tensor(owners_).to(device);
-  counted_ = at::tensor(counted, at::kDouble).to(device).unsqueeze(1);
-}
-
-void Engine::sum_over_shards(const Tensor& sums) const {
-  const Tensor whole = sums.new_zeros({std::ssize(store_.tensors()), sums.size(1)});
-  whole.index_add_(0, owner_index_, sums * counted_);
-  store_.mesh().world.all_reduce(whole);
-  sums.copy_(whole.index_select(0, owner_index_));
-}
+    : store_(store), clip_(options.clip), updater_(store, rules_for(store, options.rule)) {}
 
 StepResult Engine::step(const MicroBatches& batches, double lr) {
   const at::AutoGradMode record(true);
   const Tensor scores = run(store_, batches);
-
-  Tensors gradients;
-  for (const optim::Slot& slot : slots_) gradients.push_back(slot.gradient);
-  const Tensor totals = at::cat({scores, (optim::square_sums(gradients) * counted_).sum(0)});
+  const Tensor totals = at::cat({scores, updater_.square_sums().sum(0, /*keepdim=*/true)});
   store_.mesh().world.all_reduce(totals);
   label_share_ = 1 / totals[2].clamp_min(1);
   const Tensor norm = totals[4].sqrt() * label_share_;
 
-  optim::learning_rate(matrix_rule_) = optim::learning_rate(vector_rule_) = lr;
+  const size_t tensors = store_.tensors().size();
+  for (size_t i = 0; i < tensors; ++i) optim::learning_rate(updater_.rule(i)) = lr;
   optim::StepOptions update{.gradient_scale = label_share_, .skip = norm.isfinite().logical_not()};
-  if (options_.clip > 0)
-    update.gradient_scale = label_share_ * optim::clipping_factor(norm, options_.clip);
-  if (store_.splits_tensors() && optim::adapts(matrix_rule_)) {
-    update.sum_over_shards = [this](const Tensor& sums) { sum_over_shards(sums); };
-  }
-  const Tensor ratios = optim::step(slots_, update);
-  store_.publish();
+  if (clip_ > 0) update.gradient_scale = label_share_ * optim::clipping_factor(norm, clip_);
+  const Tensor ratios = updater_.step(update);
 
   const Tensor report = at::cat({totals, norm.unsqueeze(0), ratios}).cpu();  // the step's one wait
   const auto* values = report.const_data_ptr<double>();
-  StepResult result{score_from(values), values[5], std::vector<double>(store_.tensors().size())};
-  for (size_t i = 0; i < slots_.size(); ++i) result.trust_ratios[owners_[i]] = values[6 + i];
-  return result;
+  return {score_from(values), values[5], {values + 6, values + 6 + tensors}};
 }
 
 Tensors Engine::gradients() const {
@@ -105,24 +68,6 @@ Tensors Engine::gradients() const {
   for (const Store::Holding& holding : store_.holdings())
     scaled.push_back(holding.gradient * label_share_);
   return scaled;
-}
-
-std::map<std::string, Tensors> Engine::optimizer_state() {
-  std::map<std::string, Tensors> named;
-  for (size_t i = 0; i < slots_.size(); ++i) {
-    slots_[i].state.fields(matrix_rule_, [&](const char* name, const Tensor& value) {
-      if (!value.defined() || value.dim() == 0) return;
-      Tensors& all = named[name];
-      if (i < store_.holdings().size()) all.push_back(value);
-    });
-  }
-  return named;
-}
-
-int64_t Engine::updates() const { return slots_[0].state.step.item<int64_t>(); }
-
-void Engine::set_updates(int64_t count) {
-  for (const optim::Slot& slot : slots_) slot.state.step.fill_(count);
 }
 
 }  // namespace lambent

@@ -2,8 +2,7 @@
 
 #include <map>
 
-#include "lambent/optim/step.h"
-#include "lambent/state/store.h"
+#include "lambent/engine/updater.h"
 
 namespace lambent {
 
@@ -50,22 +49,12 @@ class Engine {
   /// For each of the store's holdings, the last step's gradient before clipping.
   Tensors gradients() const;
 
-  /// The optimizer's tensors by name, each with one for every holding. They may be written to.
-  std::map<std::string, Tensors> optimizer_state();
-  /// The steps that were not skipped.
-  int64_t updates() const;
-  void set_updates(int64_t count);
+  Updater& updater() { return updater_; }
 
  private:
-  void sum_over_shards(const Tensor& sums) const;
-
   Store& store_;
-  EngineOptions options_;
-  optim::Rule matrix_rule_, vector_rule_;
-  /// One for each holding, and then an empty one for each tensor that has none here.
-  std::vector<optim::Slot> slots_;
-  std::vector<int64_t> owners_;  // each slot's logical tensor
-  Tensor owner_index_, counted_;
+  double clip_;
+  Updater updater_;
   Tensor label_share_;
 };
 

@@ -29,6 +29,23 @@ std::vector<kernels::Document> list_documents(const Tensor& q, const Tensor& k,
   return documents;
 }
 
+AttentionBlocks whole_blocks(const Tensor& q, const Tensor& k, const AttentionOptions& options) {
+  AttentionBlocks blocks = rules_for(options, q.size(3));
+  blocks.documents = list_documents(q, k, options.documents);
+  blocks.accumulate = false;
+  return blocks;
+}
+
+Tensors gradients(const Tensors& saved, const Tensors& given, const AttentionBlocks& blocks) {
+  const auto like = [&](size_t i) { return empty_heads(saved[i].sizes(), saved[i].options()); };
+  const auto rows = [&](size_t i) { return with_dense_rows(saved[i]); };
+  const AttentionTensors of{like(0), like(1), like(2),
+                            given[0].defined() ? with_dense_rows(given[0]) : like(3).zero_(),
+                            dense(given[1])};
+  attend_backward({rows(0), rows(1), rows(2), rows(3), dense(saved[4])}, of, blocks);
+  return {of.q, of.k, of.v};
+}
+
 }  // namespace
 
 void check_attention(const Tensor& q, const Tensor& k, const Tensor& v,
@@ -56,25 +73,23 @@ void check_attention(const Tensor& q, const Tensor& k, const Tensor& v,
 AttentionResult attention(const Tensor& q, const Tensor& k, const Tensor& v,
                           const AttentionOptions& options) {
   check_attention(q, k, v, options, q.dim() == 4 ? q.size(0) * q.size(2) : 0);
-  AttentionBlocks blocks = rules_for(options, q.size(3));
-  blocks.documents = list_documents(q, k, options.documents);
-  blocks.accumulate = false;
+  const AttentionBlocks blocks = whole_blocks(q, k, options);
   const AttentionTensors x{with_dense_rows(q), with_dense_rows(k), with_dense_rows(v),
                            empty_heads(q.sizes(), q.options()),
                            pooled_empty(q.sizes().slice(0, 3), q.options().dtype(sum_type(q)))};
   attend(x, blocks);
 
   const auto backward = [blocks](const Tensors& saved, const Tensors& given) {
-    const auto like = [&](size_t i) { return empty_heads(saved[i].sizes(), saved[i].options()); };
-    const AttentionTensors of{like(0), like(1), like(2),
-                              given[0].defined() ? with_dense_rows(given[0]) : like(3).zero_(),
-                              dense(given[1])};
-    attend_backward({saved[0], saved[1], saved[2], saved[3], saved[4]}, of, blocks);
-    return Tensors{of.q, of.k, of.v};
+    return gradients(saved, given, blocks);
   };
   const Tensors results = attach_backward({q, k, v}, {x.out, x.log_sum_exp},
                                           {x.q, x.k, x.v, x.out, x.log_sum_exp}, backward);
   return {results[0], results[1]};
+}
+
+Tensors attention_backward(const Tensors& saved, const Tensors& given,
+                           const AttentionOptions& options) {
+  return gradients(saved, given, whole_blocks(saved[0], saved[1], options));
 }
 
 }  // namespace lambent::ops

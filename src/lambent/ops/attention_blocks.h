@@ -38,4 +38,9 @@ void attend(const AttentionTensors& x, const AttentionBlocks& blocks);
 void attend_backward(const AttentionTensors& x, const AttentionTensors& gradients,
                      const AttentionBlocks& blocks);
 
+/// attention()'s backward pass. `saved` are q, k, v and its two results, and `given` their
+/// gradients, which may be undefined.
+Tensors attention_backward(const Tensors& saved, const Tensors& given,
+                           const AttentionOptions& options);
+
 }  // namespace lambent::ops

@@ -82,6 +82,12 @@ void Bucket::start_reduction(bool first, bool last) {
   advance_reduction();
 }
 
+void Bucket::count_sum_once() {
+  const Range kept = counted() ? owned_ : Range{};
+  sums_.slice(0, 0, kept.begin).zero_();
+  sums_.slice(0, kept.end).zero_();
+}
+
 bool Bucket::advance_reduction() {
   leg_.wait();
   if (legs_.empty()) return false;

@@ -46,6 +46,8 @@ class Bucket {
   void start_reduction(bool first, bool last);
   /// Waits for one leg of the reduction and starts the next. False if there was no next.
   bool advance_reduction();
+  /// Turns a kept gradient, once summed over the replicas, back into this rank's term of that sum.
+  void count_sum_once();
 
  private:
   int64_t size_;

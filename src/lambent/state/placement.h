@@ -25,6 +25,7 @@ struct LogicalTensor {
   float mean = 0;  ///< of the initial values
   float deviation = 0;
   std::optional<int64_t> zero_row;
+  std::optional<at::ScalarType> dtype;  ///< for compute, instead of the store's
 
   std::vector<int64_t> checkpoint_shape() const;
   /// Views a tensor of checkpoint_shape() as [rows, columns], and back.

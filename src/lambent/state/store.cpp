@@ -3,6 +3,7 @@
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
+#include <map>
 
 #include "lambent/base/error.h"
 #include "lambent/tensor/autograd.h"
@@ -99,15 +100,17 @@ void Store::allocate() {
   for (const Entry& entry : entries_) total += entry.size;
   const int64_t capacity = std::clamp<int64_t>(total / 64, 1 << 12, 1 << 23);
 
-  std::vector<size_t> vectors;
+  std::map<at::ScalarType, std::vector<size_t>> vectors;
   std::vector<size_t> matrices;
   int64_t filled = 0;
   for (size_t i = 0; i < entries_.size(); ++i) {
+    const at::ScalarType dtype = compute_type(entries_[i]);
     if (entries_[i].vector()) {
-      vectors.push_back(i);
+      vectors[dtype].push_back(i);
       continue;
     }
-    if (filled + entries_[i].size > capacity) {
+    if (filled + entries_[i].size > capacity ||
+        (!matrices.empty() && dtype != compute_type(entries_[matrices[0]]))) {
       add_bundle(std::exchange(matrices, {}));
       filled = 0;
     }
@@ -115,7 +118,17 @@ void Store::allocate() {
     filled += entries_[i].size;
   }
   add_bundle(std::move(matrices));
-  add_bundle(std::move(vectors));
+  for (const auto& [dtype, entries] : vectors) add_bundle(entries);
+}
+
+at::ScalarType Store::compute_type(const Entry& entry) const {
+  return tensors_[entry.pieces[0].tensor].dtype.value_or(entry.vector() ? at::kFloat
+                                                                        : options_.dtype);
+}
+
+Store::Place Store::place_of(const Parameter& parameter) {
+  const Entry& entry = entries_[parameter.index_];
+  return {&bundles_.at(entry.bundle).bucket, {entry.offset, entry.offset + entry.size}};
 }
 
 void Store::add_bundle(std::vector<size_t> entries) {
@@ -126,7 +139,7 @@ void Store::add_bundle(std::vector<size_t> entries) {
     entries_[i].offset = std::exchange(size, size + round_up(entries_[i].size, 32));
   }
   const bool vectors = entries_[entries[0]].vector();
-  const auto compute = at::device(options_.device).dtype(vectors ? at::kFloat : options_.dtype);
+  const auto compute = at::device(options_.device).dtype(compute_type(entries_[entries[0]]));
   bundles_.push_back({{size, compute, options_.trains, sharding_for(mesh_, vectors)}, entries});
 
   const Bucket& bucket = bundles_.back().bucket;

@@ -39,6 +39,8 @@ class Parameter {
   const Mesh& mesh() const;
 
  private:
+  friend class Store;
+
   Store* store_ = nullptr;
   size_t index_ = 0;
 };
@@ -87,6 +89,13 @@ class Store {
   /// Whether any holding is less than its whole tensor, on any rank.
   bool splits_tensors() const;
 
+  /// Where a parameter lies, for a caller that drives the buckets itself.
+  struct Place {
+    Bucket* bucket;
+    Range range;
+  };
+  Place place_of(const Parameter& parameter);
+
   /// Sets every weight from values(piece), which is [rows, columns].
   void fill(const std::function<Tensor(const Piece&)>& values);
   /// Instead of fill(), for inference on one grid rank: computes on `values` themselves, one for
@@ -127,6 +136,7 @@ class Store {
     int64_t missing = 0;  // gradients in this pass
   };
 
+  at::ScalarType compute_type(const Entry& entry) const;
   void add_bundle(std::vector<size_t> entries);
   void move_to(size_t bundle);
   void reduce(Bucket& bucket);

@@ -114,7 +114,7 @@ void Trainer::resume_from(int64_t step) {
     require(run.get<int64_t>("step") == step, "its manifest is of another step.");
     skipped_in_a_row_ = run.get<int64_t>("skipped_in_a_row");
     identity = run.raw("identity").dump();
-    load_checkpoint(folder, store_, engine_);
+    load_checkpoint(folder, store_, engine_.updater());
   } catch (const PeerError&) {
     throw;
   } catch (const Error& error) {
@@ -247,7 +247,7 @@ CheckpointReport Trainer::save_checkpoint() {
                  {"examples", std::min((before + 1) * stage.batch, stage.examples)},
                  {"skipped_in_a_row", skipped_in_a_row_},
                  {"identity", Json::parse(job_.identity)}};
-  lambent::save_checkpoint(folder, store_, engine_, run.dump());
+  lambent::save_checkpoint(folder, store_, engine_.updater(), run.dump());
   if (folder_ && skipped_in_a_row_ == 0) folder_->prune(options().keep);
   steps_saved_ = steps_done_;
   saved_at_ = Clock::now();

@@ -1,0 +1,91 @@
+"""Attaches the C++ engine to a user's own model and optimizer."""
+
+from typing import TypeVar
+
+import torch
+
+from lambent import ranks
+from lambent.boosting import batch_norm as batch_norms
+from lambent.boosting import forward, gradients, sharded
+from lambent.boosting.optimizer import BoostedOptimizer
+from lambent.boosting.rules import Rules
+from lambent.errors import Error
+from lambent.native import core
+
+__all__ = ["BoostedOptimizer", "boost"]
+
+Model = TypeVar("Model", bound=torch.nn.Module)
+
+
+def boost(
+    model: Model,
+    optimizer: torch.optim.Optimizer,
+    *,
+    zero: int = 1,
+    precision: str = "model",
+    clip: float = 0.0,
+    batch_norm: str = "shared",
+    timeout: float = 1800,
+) -> tuple[Model, BoostedOptimizer]:
+    """Trains `model` on all ranks, on the mean of their gradients. docs/boost.md has the rules.
+
+    Returns the same model, with hooks, and an optimizer to use instead of the one given.
+    """
+    for name, value, choices in [
+        ("zero", zero, (0, 1, 2, 3)),
+        ("precision", precision, ("model", "bf16", "auto")),
+        ("batch_norm", batch_norm, ("shared", "local")),
+    ]:
+        if value not in choices:
+            raise Error(f"boost: {name} must be one of {choices}, not {value!r}.")
+    if not clip >= 0:
+        raise Error(f"boost: clip must be at least 0, not {clip}.")
+    rules = Rules(optimizer)
+    named = dict(model.named_parameters())
+    groups = _group_of_each(named, optimizer)
+    device = optimizer.param_groups[0]["params"][0].device
+    cluster, host = ranks.own_clusters(device.type, timeout)
+    bf16 = precision == "bf16" or (precision == "auto" and _has_bf16(device))
+
+    dtypes = [p.dtype for p in named.values()]
+    listed = [core.ModelParameter(name, p, groups.get(p)) for name, p in named.items()]
+    booster = core.Booster(listed, rules.kind, rules.settings(), zero, bf16, cluster, host)
+    everyone = [list(range(cluster.size))]
+    group = ranks.group_of(everyone, device.type, timeout) if cluster.size > 1 else None
+    for buffer in model.buffers() if group else ():
+        torch.distributed.broadcast(first := buffer.detach().contiguous(), 0, group)
+        buffer.detach().copy_(first)
+    passes = forward.Passes(model, booster, device.type, bf16)
+    for index, parameter in enumerate(named.values()):
+        if parameter in groups:
+            gradients.attach(parameter, index, booster, passes)
+        if booster.sharded(index):
+            sharded.attach(parameter, index, booster, passes, dtypes[index])
+        setattr(parameter, "_lambent_boosted", True)  # noqa: B010
+    boosted = BoostedOptimizer(model, rules, booster, groups, clip, cluster.rank)
+    if group:
+        batch_norms.attach(model, boosted, batch_norm, group)
+    return model, boosted
+
+
+def _has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return core.has_bf16_arithmetic()
+
+
+def _group_of_each(
+    named: dict[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer
+) -> dict[torch.Tensor, int]:
+    """Of the parameters that are trained."""
+    for name, parameter in named.items():
+        if hasattr(parameter, "_lambent_boosted"):
+            raise Error(f"boost: {name} is boosted already.")
+        if type(parameter) is not torch.nn.Parameter and hasattr(parameter, "placements"):
+            raise Error(f"boost: {name} is a DTensor; boost does the sharding itself.")
+        if torch.nn.parameter.is_lazy(parameter):
+            raise Error(f"boost: {name} has no shape yet; run the model once first.")
+    groups = {p: i for i, group in enumerate(optimizer.param_groups) for p in group["params"]}
+    if strangers := len(groups.keys() - set(named.values())):
+        raise Error(f"boost: the optimizer has {strangers} parameters that the model lacks.")
+    return {p: i for p, i in groups.items() if p.requires_grad and p.numel()}

@@ -1,0 +1,53 @@
+"""Hooks that tell the engine where passes end, and run the forward pass in mixed precision."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from lambent.native import core
+
+
+class Passes:
+    def __init__(self, model: torch.nn.Module, booster: core.Booster, device: str, bf16: bool):
+        self._booster, self._device, self._bf16 = booster, device, bf16
+        self._forwards: list[ExitStack] = []
+        self._backward = -1
+        self.gathers = False
+        if bf16 or any(map(booster.sharded, range(len(list(model.parameters()))))):
+            # Functions, since a copy of the model would copy the owner of a method.
+            model.register_forward_pre_hook(lambda *_: self._enter(), prepend=True)
+            model.register_forward_hook(lambda _, __, out: self._leave(out), always_call=True)
+
+    @property
+    def running(self) -> bool:
+        return bool(self._forwards) or torch._C._current_graph_task_id() != -1
+
+    def precision(self) -> ExitStack:
+        stack = ExitStack()
+        if self._bf16 and not self.running:
+            stack.enter_context(torch.autocast(self._device, torch.bfloat16))
+        return stack
+
+    def _enter(self) -> None:
+        self._forwards.append(self.precision())
+
+    def _leave(self, output: Any) -> Any:
+        self._forwards.pop().close()
+        if self.running or output is None:
+            return output
+        if self.gathers:
+            self._booster.end_pass(False)
+        if not self._bf16 or getattr(output, "loss", None) is not None:
+            return output
+        # The caller's loss is outside autocast.
+        return tree_map_only(
+            torch.Tensor, lambda x: x.float() if x.dtype == torch.bfloat16 else x, output
+        )
+
+    def note_backward(self) -> None:
+        if (task := torch._C._current_graph_task_id()) not in (self._backward, -1):
+            self._backward = task
+            engine = torch.autograd.Variable._execution_engine
+            engine.queue_callback(lambda: self._booster.end_pass(True))
