@@ -18,6 +18,8 @@ SUITES = [
     "collectives",
     "data",
     "parallel",
+    "pipeline",
+    "offload",
     "costs",
     "video",
     "tuned",

@@ -26,6 +26,7 @@ CONFIGS = {
     "Llama, 4 layers of 256": _llama(2048, 256, 4, 4, 2, 768),
     "Llama, 8 layers of 768": _llama(16384, 768, 8, 12, 4, 2048),
     "Llama, 24 layers of 512": _llama(2048, 512, 24, 8, 4, 1536),
+    "Llama, 24 layers of 2,048": _llama(49152, 2048, 24, 16, 16, 5632),
     "Llama, 2 layers of 128": _llama(256, 128, 2, 2, 2, 384),
     "GPT-2, 4 layers of 256": transformers.GPT2Config(
         vocab_size=256,

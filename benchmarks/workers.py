@@ -63,6 +63,11 @@ class Workers:
         status = Path(f"/proc/{self._processes[0].pid}/status").read_text()
         return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
 
+    def disk_bytes(self) -> list[int]:
+        """What the first rank has read from disks and written to them."""
+        counts = Path(f"/proc/{self._processes[0].pid}/io").read_text()
+        return [int(count) for count in re.findall(r"(?m)^(?:read|write)_bytes: (\d+)", counts)]
+
     def __enter__(self) -> Self:
         return self
 

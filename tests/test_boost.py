@@ -3,6 +3,7 @@
 import copy
 import functools
 import json
+import signal
 
 import peft
 import pytest
@@ -70,6 +71,16 @@ def test_boost_matches_plain_pytorch(name, optimizer, ranks, zero):
 @pytest.mark.parametrize("zero", [0, 3])
 def test_one_process_needs_no_launcher(zero):
     assert_same_history(run("awkward", "adamw", zero), plain("awkward", "adamw"))
+
+
+@pytest.mark.parametrize(
+    ("ranks", "offload", "resident"), [(1, "disk", None), (2, "cpu", None), (3, "disk", "0.05MiB")]
+)
+@pytest.mark.parametrize(("name", "optimizer"), [("t5", "lamb"), ("awkward", "adamw")])
+def test_offload(tmp_path, name, optimizer, ranks, offload, resident):
+    paging = {"offload": offload, "offload_folder": tmp_path, "resident": resident}
+    history = on_ranks(ranks, lambda: run(name, optimizer, 3, passes=2, **paging))[0]
+    assert_same_history(history, plain(name, optimizer))
 
 
 def with_lora(model):
@@ -288,6 +299,51 @@ def test_zero_3_keeps_no_weight_between_the_passes():
     assert len(found) == 32
 
 
+def test_ctrl_c_in_a_forward_pass_leaves_no_old_casts():
+    layer = nn.Linear(2, 2)
+    layer, _ = lambent.boost(layer, LAMB(layer.parameters()), precision="bf16")
+    with layer.register_forward_hook(lambda *_: signal.raise_signal(signal.SIGINT), prepend=True):  # noqa: SIM117
+        with pytest.raises(KeyboardInterrupt):
+            layer(torch.ones(2))
+    for parameter in layer.parameters():
+        nn.init.ones_(parameter)
+    assert layer(torch.ones(2)).tolist() == [3, 3]
+    assert not torch.is_autocast_enabled("cpu")
+
+
+def unequal_passes(model):
+    for _ in range(1 + lambent.join()[0]):
+        model(torch.ones(2, 3)).sum().backward()
+
+
+def write_to_a_view(model, _):
+    with torch.no_grad():
+        model[0].weight[0].zero_()
+
+
+@pytest.mark.parametrize(
+    ("norm", "mistake", "message"),
+    [
+        (nn.BatchNorm1d, lambda m, o: (unequal_passes(m), o.step()), "shared batch norm"),
+        (nn.LayerNorm, lambda m, o: (unequal_passes(m), m[0].bias.grad.norm()), "pass clip="),
+        (
+            nn.LayerNorm,
+            lambda m, o: o.step() if lambent.join()[0] else m.state_dict(),
+            "different calls",
+        ),
+        (nn.LayerNorm, write_to_a_view, "write to the parameter itself"),
+        (nn.LayerNorm, lambda m, _: m[0].weight.data, r"has no \.data"),
+    ],
+)
+def test_what_would_hang_or_be_lost_on_ranks_is_an_error(norm, mistake, message):
+    def on_rank():
+        model = nn.Sequential(nn.Linear(3, 3), norm(3))
+        mistake(*lambent.boost(model, LAMB(model.parameters()), zero=3))
+
+    with pytest.raises(lambent.Error, match=message):
+        on_ranks(2, on_rank)
+
+
 def test_mistakes_are_refused_by_name(tmp_path):
     def boosted(optimizer=LAMB, **options):
         layer = nn.Linear(3, 3)
@@ -320,5 +376,5 @@ def test_mistakes_are_refused_by_name(tmp_path):
 
     with pytest.raises(lambent.Error, match="ranks 0 and 1 differ"):
         on_ranks(2, unlike)
-    with pytest.raises(lambent.Error, match=r"has no \.data"):
-        on_ranks(2, lambda: boosted(zero=3)[0].weight.data.zero_())
+    with pytest.raises(lambent.Error, match="bias requires a gradient but is not in the optimizer"):
+        on_ranks(2, lambda: boosted(lambda p: LAMB([next(p)])))

@@ -175,6 +175,7 @@ def run_task(tmp_path_factory):
         {"sequence": 3, "sequence_mode": "ring"},
         {"sequence": 2, "sequence_mode": "ulysses"},
         {"tensor": "2x2"},
+        {"pipeline": 3, "tensor": 2},
         {"tensor": "2x3", "sequence": 2, "zero": 3, "recompute": True},
         *({"ranks": 3, "zero": zero, "micro_batch": 1} for zero in range(4)),
     ],

@@ -101,6 +101,11 @@ def test_what_cannot_be_fused_is_refused(tmp_path):
     model.lm_head.register_forward_hook(lambda _, __, logits: logits * 2)
     with pytest.raises(lambent.Error, match="changes its logits"):
         model(**batch_of("plain"))
+    dynamic = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 100.0}
+    with pytest.raises(lambent.Error, match="cannot be split"):
+        hf.split_batch(
+            hf.accelerate(make_model(tmp_path, rope_parameters=dynamic)), batch_of("plain")
+        )
     with pytest.raises(lambent.Error, match="needs attn_implementation"):
         hf.split_batch(make_model(tmp_path), batch_of("plain"))
 

@@ -1,5 +1,6 @@
 """Images and labels as users have them."""
 
+import gzip
 import json
 
 import numpy as np
@@ -78,7 +79,7 @@ def test_folders_parquet_and_arrays_give_one_score(vit, tmp_path):
         ("cat/empty.jpg", lambda b: b"", "cat/empty.jpg is not an image"),
         ("loose.png", bytes, "loose.png has no label"),
         ("bird/1.png", bytes, 'bird/1.png: the label "bird" is not one of the model\'s 2 classes'),
-        ("train/cat/1.png", bytes, "holds splits, not classes"),
+        ("seg_train/cat/1.png", bytes, "holds splits, not classes"),
     ],
 )
 def test_a_bad_image_is_named(vit, tmp_path, name, damage, message):
@@ -149,3 +150,20 @@ def test_long_examples_are_counted(tmp_path):
     )
     remarks = job(model=tmp_path / "in", data=data, out=tmp_path / "out", context=10).remarks
     assert "3 examples are longer than --context 10, and will be cut to it" in remarks
+
+
+def test_sidecars_follow_a_compressed_array_and_are_never_data(vit, tmp_path):
+    np.save(tmp_path / "a.npy", np.zeros((3, 20, 20, 3), np.uint8))
+    np.save(tmp_path / "a.labels.npy", [1, 0, 1])
+    score = lambent.evaluate(model=vit, data=sorted(tmp_path.glob("*.npy")))
+    for path in list(tmp_path.iterdir()):
+        path.with_suffix(".npy.gz").write_bytes(gzip.compress(path.read_bytes()))
+        path.unlink()
+    assert lambent.evaluate(model=vit, data=tmp_path) == score
+
+
+def test_a_few_numbers_do_not_pass_for_a_models_named_classes(tmp_path):
+    make_vit(tmp_path / "in", id2label=dict(enumerate("abcde")))
+    write_images(tmp_path / "data", "01", 1)
+    with pytest.raises(lambent.Error, match=r"labels are 2 numbers, .* add --new-head"):
+        job(model=tmp_path / "in", data=tmp_path / "data", out=tmp_path / "out")

@@ -131,6 +131,8 @@ def test_the_micro_batch_shrinks_to_fit_in_memory(tmp_path):
         return fork(body, 1, 60)[0]
 
     given = {"model": tmp_path / "in", "data": tmp_path / "ids.npy", "batch": 32}
-    with pytest.raises(lambent.Error, match="out of memory"):
+    with pytest.raises(
+        lambent.Error, match=r"the run needs .* free; use --ranks 1 --micro-batch \d+\."
+    ):
         within_limit(job(**given, out=tmp_path / "whole", micro_batch=32))
     assert room / 4 < within_limit(job(**given, out=tmp_path / "chosen"))["peak_bytes"] < room

@@ -76,6 +76,7 @@ def check(tmp_path_factory):
     write_documents(folder, 53 * 12 + 3)
     for name, (family, changes) in MODELS.items():
         make_model(folder / name, family, **changes)
+        make_model(folder / f"deep {name}", family, **changes, num_hidden_layers=5)
 
     def run(model, **options):
         recipe = {
@@ -134,6 +135,40 @@ COMBINATIONS = [
 @pytest.mark.parametrize("layout", COMBINATIONS, ids=name)
 def test_combinations(check, model, layout):
     check(model, layout)
+
+
+@pytest.mark.parametrize("model", ["gpt2", "mistral", "opt"])
+@pytest.mark.parametrize("stages", [2, 3, 4])
+@pytest.mark.parametrize("schedule", ["1f1b", "zero-bubble"])
+def test_pipelines(check, model, stages, schedule):
+    layout = {"pipeline": stages, "pipeline_schedule": schedule, "micro_batch": 1}
+    check(f"deep {model}", layout)
+
+
+@pytest.mark.parametrize("model", ["gpt2", "qwen3"])
+@pytest.mark.parametrize("schedule", ["1f1b", "zero-bubble"])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"pipeline": 2, "tensor": "1x2", "sequence": 2},
+        {"pipeline": 3, "tensor": "2x1", "recompute": True},  # the head has a stage to itself
+        *({"pipeline": 2, "ranks": 4, "zero": zero, "micro_batch": 1} for zero in range(4)),
+    ],
+    ids=name,
+)
+def test_pipelines_with_other_axes(check, model, schedule, layout):
+    check(model, layout | {"pipeline_schedule": schedule})
+
+
+@pytest.mark.parametrize("place", ["cpu", "disk"])
+@pytest.mark.parametrize(
+    "layout",
+    [{}, {"ranks": 3}, {"ranks": 2, "zero": 3}, {"tensor": "2x2", "pipeline": 2}],
+    ids=name,
+)
+@pytest.mark.parametrize("recipe", [{}, {"optimizer": "lars", "lr": 1.0}], ids=["lamb", "lars"])
+def test_offload(check, place, layout, recipe):
+    check("gpt2", layout | {"offload": place}, **recipe)
 
 
 @pytest.mark.parametrize("model", ["gpt2", "qwen3"])
@@ -195,7 +230,8 @@ def test_drawn_models_sizes_and_layouts(data):
         draw(1, 2, 3),
     )
     sequence, replicas, heads = draw(1, 2, 3, 5), draw(1, 2), columns * draw(1, 2, 3)
-    assume(1 < columns * rows * sequence * replicas <= 12)
+    stages = draw(1, 1, 2, 3)
+    assume(1 < columns * rows * sequence * replicas * stages <= 12)
     model = {
         "num_attention_heads": heads,
         "hidden_size": heads * draw(6, 10),
@@ -219,7 +255,9 @@ def test_drawn_models_sizes_and_layouts(data):
         "tensor": f"{rows}x{columns}",
         "sequence": sequence,
         "sequence_mode": draw("auto", "ring"),
-        "ranks": columns * rows * sequence * replicas,
+        "ranks": columns * rows * sequence * replicas * stages,
+        "pipeline": stages,
+        "offload": draw("off", "off", "disk"),
         "zero": draw(0, 1, 2, 3),
         "micro_batch": draw(1, 2),
         "recompute": draw(True, False),
@@ -233,7 +271,7 @@ def test_drawn_models_sizes_and_layouts(data):
 
 
 @pytest.mark.parametrize(
-    "layout", [{"ranks": 3, "zero": 3}, {"tensor": "2x3", "sequence": 2}], ids=name
+    "layout", [{"ranks": 3, "zero": 3}, {"tensor": "2x3", "sequence": 2}, {"pipeline": 3}], ids=name
 )
 def test_evaluation_and_the_saved_model(check, tmp_path, layout):
     given = {"data": check.folder / "ids.npy", "context": 53, "precision": "fp32"}
@@ -274,6 +312,7 @@ def test_evaluation_and_the_saved_model(check, tmp_path, layout):
             ({"tensor": text}, "--tensor must be columns, as 4, or rows x columns")
             for text in ("2x", "0", "2x2x2", "", "-1x2")
         ),
+        ({"pipeline": 4}, "more stages than the 2 blocks and the head; use 3 or fewer"),
         ({"zero": 4}, "--zero must be at most 3"),
     ],
 )

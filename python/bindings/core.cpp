@@ -8,6 +8,7 @@
 #include "lambent/models/pretrained.h"
 #include "lambent/state/assembler.h"
 #include "lambent/train/evaluate.h"
+#include "lambent/train/plan_job.h"
 #include "lambent/train/sample.h"
 #include "lambent/train/trainer.h"
 
@@ -118,6 +119,12 @@ PYBIND11_MODULE(_core, module) {
                    ? std::optional(std::tuple(c.image->height, c.image->width, c.image->channels))
                    : std::nullopt;
       });
+  module.def(
+      "plan",
+      [](std::string_view options, const Path& folder) {
+        return to_json(list_plans(parse_options<PlanOptions>(options), folder));
+      },
+      WithoutGil());
   module.def("is_pretrained", models::is_pretrained);
   // Returns the number of ranks.
   module.def("check_model", [](const Path& model, std::optional<int64_t> context, bool yarn,

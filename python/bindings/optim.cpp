@@ -68,6 +68,7 @@ Tensor step(const std::string& kind, const std::vector<Group>& groups, double ma
   return optim::step(slots, options);
 }
 
+using Offload = std::pair<std::optional<Path>, int64_t>;  // a folder, and the bytes that stay
 using Groups = std::vector<py::dict>;
 
 std::vector<optim::Rule> rules_from(const std::string& kind, const Groups& groups) {
@@ -82,11 +83,15 @@ void bind_booster(py::module_& module) {
   py::class_<Booster>(module, "Booster")
       .def(py::init([](const std::vector<ModelParameter>& parameters, const std::string& kind,
                        const Groups& groups, int64_t zero, bool bf16, const Cluster& cluster,
-                       const Cluster& host) {
+                       const Cluster& host, const std::optional<Offload>& offload) {
         const auto rules = rules_from(kind, groups);
         const py::gil_scoped_release others_may_run;
-        return std::make_unique<Booster>(parameters, rules, BoostOptions{zero, bf16}, cluster,
-                                         host.world);
+        BoostOptions options{zero, bf16};
+        if (offload) {
+          options.pager = std::make_shared<Pager>(parameters.at(0).tensor.device(), offload->first);
+          options.resident_bytes = offload->second;
+        }
+        return std::make_unique<Booster>(parameters, rules, options, cluster, host.world);
       }))
       .def("step",
            [](Booster& booster, const std::string& kind, const Groups& groups, double clip) {
@@ -101,6 +106,8 @@ void bind_booster(py::module_& module) {
       .def("add_gradient", &Booster::add_gradient, WithoutGil())
       .def("zero_gradient", &Booster::zero_gradient)
       .def("end_pass", &Booster::end_pass, WithoutGil())
+      .def("meet", &Booster::meet, WithoutGil())
+      .def("wait", &Booster::wait, WithoutGil())
       .def("gradient_norm", &Booster::gradient_norm, WithoutGil())
       .def("scale_gradient", &Booster::scale_gradient, WithoutGil())
       .def("whole", &Booster::whole, WithoutGil())

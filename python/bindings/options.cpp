@@ -17,6 +17,7 @@ std::string with_options_of(std::string_view job, const Body& body) {
   if (job == "train") return body(TrainOptions{});
   if (job == "prepare") return body(PrepareOptions{});
   if (job == "eval") return body(EvalOptions{});
+  if (job == "plan") return body(PlanOptions{});
   if (job == "sample") return body(SampleOptions{});
   if (job == "video") return body(VideoOptions{});
   if (job == "calibrate") return body(CalibrateOptions{});
@@ -31,6 +32,7 @@ PYBIND11_MODULE(_options, module) {
   module.attr("version") = LAMBENT_VERSION;
   module.attr("torch_version") = LAMBENT_TORCH_VERSION;
   module.def("preset_config", preset_config);
+  module.def("parse_bytes", [](const std::string& text) { return parse_bytes(text); });
   module.def("describe", [](std::string_view job) {
     return with_options_of(
         job, []<class Options>(const Options&) { return describe_options<Options>(); });

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from lambent.boosting import boost
     from lambent.distributed import launch
     from lambent.jobs import evaluate, prepare, sample, train
+    from lambent.planning import plan
     from lambent.ranks import join
 
 __all__ = [
@@ -29,12 +30,13 @@ __all__ = [
     "nn",
     "ops",
     "optim",
+    "plan",
     "prepare",
     "sample",
     "train",
     "video",
 ]
-_HOMES = {"boost": "boosting", "join": "ranks", "launch": "distributed"}
+_HOMES = {"boost": "boosting", "join": "ranks", "launch": "distributed", "plan": "planning"}
 _HOMES |= dict.fromkeys(["evaluate", "prepare", "sample", "train"], "jobs")
 
 

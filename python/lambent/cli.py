@@ -16,6 +16,7 @@ JOBS = {
     "prepare": "tokenise data ahead of a job",
     "eval": "measure loss and accuracy on held-out data",
     "sample": "continue or answer a prompt",
+    "plan": "list the layouts in which a model fits, best first",
     "video": "generate a video from a prompt",
     "calibrate": "find the schedule that --cache tuned uses",
 }
@@ -84,6 +85,11 @@ def _run(command: str, given: dict[str, Any]) -> None:
             lambent.video.generate(**given)
         else:
             print(lambent.video.calibrate(**given))
+    elif command == "plan":
+        from lambent.planning import plan, table
+
+        as_json = options.resolve(command, given)["json"]
+        print(json.dumps(plan(**given), indent=2) if as_json else table(plan(**given)))
     elif command == "eval":
         score = lambent.evaluate(**given)
         from lambent import ranks

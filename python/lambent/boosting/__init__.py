@@ -1,10 +1,12 @@
 """Attaches the C++ engine to a user's own model and optimizer."""
 
+import os
+from pathlib import Path
 from typing import TypeVar
 
 import torch
 
-from lambent import ranks
+from lambent import _options, ranks
 from lambent.boosting import batch_norm as batch_norms
 from lambent.boosting import forward, gradients, sharded
 from lambent.boosting.optimizer import BoostedOptimizer
@@ -21,18 +23,24 @@ def boost(
     model: Model,
     optimizer: torch.optim.Optimizer,
     *,
-    zero: int = 1,
+    zero: int | None = None,
     precision: str = "model",
     clip: float = 0.0,
     batch_norm: str = "shared",
+    offload: str = "off",
+    offload_folder: str | os.PathLike[str] = ".",
+    resident: str | None = None,
     timeout: float = 1800,
 ) -> tuple[Model, BoostedOptimizer]:
     """Trains `model` on all ranks, on the mean of their gradients. docs/boost.md has the rules.
 
     Returns the same model, with hooks, and an optimizer to use instead of the one given.
     """
+    if zero is None:
+        zero = 1 if offload == "off" else 3
     for name, value, choices in [
-        ("zero", zero, (0, 1, 2, 3)),
+        ("zero", zero, (0, 1, 2, 3) if offload == "off" else (3,)),
+        ("offload", offload, ("off", "cpu", "disk")),
         ("precision", precision, ("model", "bf16", "auto")),
         ("batch_norm", batch_norm, ("shared", "local")),
     ]:
@@ -40,6 +48,10 @@ def boost(
             raise Error(f"boost: {name} must be one of {choices}, not {value!r}.")
     if not clip >= 0:
         raise Error(f"boost: clip must be at least 0, not {clip}.")
+    kept = _options.parse_bytes(resident) if resident else 0
+    paging = (
+        None if offload == "off" else (Path(offload_folder) if offload == "disk" else None, kept)
+    )
     rules = Rules(optimizer)
     named = dict(model.named_parameters())
     groups = _group_of_each(named, optimizer)
@@ -47,9 +59,15 @@ def boost(
     cluster, host = ranks.own_clusters(device.type, timeout)
     bf16 = precision == "bf16" or (precision == "auto" and _has_bf16(device))
 
+    for name, p in named.items() if cluster.size > 1 else ():
+        if p.requires_grad and p.numel() and p not in groups:
+            raise Error(
+                f"boost: {name} requires a gradient but is not in the optimizer, so the ranks' "
+                "would differ; add it, or freeze it with requires_grad_(False)."
+            )
     dtypes = [p.dtype for p in named.values()]
     listed = [core.ModelParameter(name, p, groups.get(p)) for name, p in named.items()]
-    booster = core.Booster(listed, rules.kind, rules.settings(), zero, bf16, cluster, host)
+    booster = core.Booster(listed, rules.kind, rules.settings(), zero, bf16, cluster, host, paging)
     everyone = [list(range(cluster.size))]
     group = ranks.group_of(everyone, device.type, timeout) if cluster.size > 1 else None
     for buffer in model.buffers() if group else ():
@@ -64,7 +82,7 @@ def boost(
         setattr(parameter, "_lambent_boosted", True)  # noqa: B010
     boosted = BoostedOptimizer(model, rules, booster, groups, clip, cluster.rank)
     if group:
-        batch_norms.attach(model, boosted, batch_norm, group)
+        batch_norms.attach(model, boosted, batch_norm, group, booster.meet)
     return model, boosted
 
 

@@ -1,5 +1,6 @@
 """Batch norm over the ranks."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
@@ -37,12 +38,20 @@ class _SharedMoments(TorchFunctionMode):
         return out
 
 
-def attach(model: torch.nn.Module, optimizer: torch.optim.Optimizer, rule: str, group: Any) -> None:
+def attach(
+    model: torch.nn.Module,
+    optimizer: torch.optim.Optimizer,
+    rule: str,
+    group: Any,
+    meet: Callable[[], None],
+) -> None:
     norms = [module for module in model.modules() if isinstance(module, _BatchNorm)]
     entered, name = ExitStack(), group.group_name
 
     def enter(norm: torch.nn.Module, _: object) -> None:
+        entered.close()  # torch skips the hook below after Ctrl-C
         if norm.training:
+            meet()
             entered.enter_context(_SharedMoments(name))
 
     def average_running_statistics(*_: object) -> None:

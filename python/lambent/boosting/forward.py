@@ -12,7 +12,7 @@ from lambent.native import core
 class Passes:
     def __init__(self, model: torch.nn.Module, booster: core.Booster, device: str, bf16: bool):
         self._booster, self._device, self._bf16 = booster, device, bf16
-        self._forwards: list[ExitStack] = []
+        self._forward: ExitStack | None = None
         self._backward = -1
         self.gathers = False
         if bf16 or any(map(booster.sharded, range(len(list(model.parameters()))))):
@@ -22,7 +22,7 @@ class Passes:
 
     @property
     def running(self) -> bool:
-        return bool(self._forwards) or torch._C._current_graph_task_id() != -1
+        return self._forward is not None or torch._C._current_graph_task_id() != -1
 
     def precision(self) -> ExitStack:
         stack = ExitStack()
@@ -30,11 +30,17 @@ class Passes:
             stack.enter_context(torch.autocast(self._device, torch.bfloat16))
         return stack
 
+    def _close(self) -> None:
+        if self._forward:
+            self._forward.close()
+        self._forward = None
+
     def _enter(self) -> None:
-        self._forwards.append(self.precision())
+        self._close()  # torch skips _leave after Ctrl-C, and autocast would keep its old casts
+        self._forward = self.precision()
 
     def _leave(self, output: Any) -> Any:
-        self._forwards.pop().close()
+        self._close()
         if self.running or output is None:
             return output
         if self.gathers:

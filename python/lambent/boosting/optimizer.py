@@ -65,6 +65,13 @@ class BoostedOptimizer(torch.optim.Optimizer):
         setattr(rules.source, "_opt_called", True)  # noqa: B010 (for a scheduler made earlier)
         return loss
 
+    def wait(self) -> None:
+        """Serves the other ranks' passes until all have called it.
+
+        Under zero=3, call it before a collective of your own if some ranks ran the model more.
+        """
+        self._booster.wait()
+
     def _settings(self) -> list[dict[str, Any]]:
         return [{k: v for k, v in group.items() if k != "params"} for group in self.param_groups]
 

@@ -61,17 +61,45 @@ class Sharded(torch.nn.Parameter):
                 return function(*arguments, **settings)
             leaves = tree_leaves((arguments, settings))
             used = list({id(x): x for x in leaves if isinstance(x, cls)}.values())
-            in_place = name in _WRITES or (name.endswith("_") and not name.endswith("__"))
-            target = settings.get("out", leaves[0] if in_place else None)
-            if isinstance(target, cls) or (name in _COPIES and not used[0].passes.running):
-                return _on_whole_weights(function, arguments, settings, target)
-            return _on_gathered_weights(lambda: function(*arguments, **settings), used)
+            first = arguments[0] if arguments else leaves[0]
+            written = tree_leaves(settings.get("out", first if _writes(name) else None))
+            targets = [x for x in written if isinstance(x, cls)]
+            idle = not used[0].passes.running
+            if targets or (idle and name in _COPIES):
+                return _on_whole_weights(function, arguments, settings, targets)
+            result = _on_gathered_weights(lambda: function(*arguments, **settings), used)
+            if (
+                idle
+                and not torch.is_grad_enabled()
+                and type(result) is Tensor
+                and result._is_view()
+            ):
+                return result.as_subclass(_Passing)
+            return result
+
+
+class _Passing(Tensor):
+    """A view of a gathered weight, to which a write would be lost."""
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, _: object, arguments: Any = (), settings: Any = None
+    ) -> Any:
+        name = getattr(function, "__name__", "")
+        if _writes(name) and isinstance(tree_leaves((arguments, settings))[0], cls):
+            raise Error("under zero=3, write to the parameter itself, as in weight[0] = 0.")
+        with torch._C.DisableTorchFunctionSubclass():
+            return function(*arguments, **settings or {})
+
+
+def _writes(name: str) -> bool:
+    return name in _WRITES or (name.endswith("_") and not name.endswith("__"))
 
 
 _PLAIN = (Tensor, Sharded)
 
 
-def _on_whole_weights(function: Any, arguments: Any, settings: Any, target: Any) -> Any:
+def _on_whole_weights(function: Any, arguments: Any, settings: Any, targets: list[Sharded]) -> Any:
     """In full precision, for state_dict, load_state_dict and their like."""
     wholes: dict[int, Tensor] = {}
 
@@ -81,10 +109,9 @@ def _on_whole_weights(function: Any, arguments: Any, settings: Any, target: Any)
 
     arguments, settings = tree_map_only(Sharded, whole, (arguments, settings))
     result = function(*arguments, **settings)
-    if not isinstance(target, Sharded):
-        return result
-    target.booster.assign(target.place, "weight", wholes[id(target)])
-    return target
+    for target in targets:
+        target.booster.assign(target.place, "weight", wholes[id(target)])
+    return targets[0] if len(targets) == 1 else result
 
 
 def _on_gathered_weights(call: Callable[[], Any], used: list[Sharded]) -> Any:

@@ -83,8 +83,10 @@ def render(record: Record, tokenizer: Tokenizer) -> tuple[str, list[Span]]:
         after = whole if turn + 1 == len(messages) else through(turn + 1)
         end = len(after)
         if not whole.startswith(after):  # as when earlier turns lose their reasoning
-            closing = after.rpartition((messages[turn]["content"] or "").strip()[-20:] or after)[2]
-            end = whole.find(closing, len(before)) + len(closing)
+            content = (messages[turn]["content"] or "").strip()[-20:]
+            closing = after.rpartition(content)[2] if content else after[-20:]
+            found = whole.find(closing, len(before))
+            end = found + len(closing) if found >= 0 else 0
         if not whole.startswith(before) or end <= len(before):
             raise Error(
                 f"{record.where}: the chat template rewrites what comes before message {turn + 1}, "

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from lambent.errors import Error, first_line
 _FORMAT = 1
 _FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF"]
 _NOT_IMAGES = {".txt", ".md", ".json", ".jsonl", ".csv", ".xml", ".db", ".ini"}
+_SPLIT = re.compile(r"(^|[\W_])(train(ing)?|test(ing)?|val(id(ation)?)?)([\W_\d]|$)", re.IGNORECASE)
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 SETTINGS = "preprocessor_config.json"
 
@@ -91,7 +93,7 @@ def _in_class_folder(source: Source) -> _Item:
     parts = source.path.relative_to(source.folder).parts if source.folder else ()
     if len(parts) < 2:
         raise Error(f"{source.path} has no label; give --data a folder with one for each class.")
-    if len(parts) > 2 and parts[0].lower() in ("train", "test", "val", "valid", "validation"):
+    if len(parts) > 2 and _SPLIT.search(parts[0]):
         raise Error(
             f"{source.folder} holds splits, not classes; name its folder for training in --data, "
             "and another in --eval-data."

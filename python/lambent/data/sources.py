@@ -79,8 +79,13 @@ class Source:
         return self.path.suffix.lower() in _OPENERS
 
     @property
+    def name(self) -> str:
+        """Once it is uncompressed."""
+        return self.path.stem if self.compressed else self.path.name
+
+    @property
     def suffix(self) -> str:
-        return (Path(self.path.stem) if self.compressed else self.path).suffix.lower()
+        return Path(self.name).suffix.lower()
 
     @property
     def kind(self) -> str:
@@ -99,12 +104,18 @@ class Source:
         if not self.compressed:
             return self.path
 
-        def unpack(folder: Path) -> None:
-            with self.open("rb") as packed, (folder / self.path.stem).open("wb") as plain:
-                shutil.copyfileobj(packed, plain)
+        stem = Path(self.path.stem).stem
+        names = [stem + kind + packing for kind in _SIDECARS for packing in ("", *_OPENERS)]
+        beside = [Source(path) for path in map(self.path.with_name, names) if path.exists()]
+        sources = [self, *beside] if self.kind == "array" else [self]
 
-        key = [self.path.name, *cache.digests([self.path])]
-        return cache.folder("unpacked", key, unpack) / self.path.stem
+        def unpack(folder: Path) -> None:
+            for source in sources:
+                with source.open("rb") as packed, (folder / source.name).open("wb") as plain:
+                    shutil.copyfileobj(packed, plain)
+
+        key = [*(s.name for s in sources), *cache.digests(s.path for s in sources)]
+        return cache.folder("unpacked", key, unpack) / self.name
 
     def documents(self, field: str) -> Iterator[Document]:
         """A text file is one document; a record or a row is one too. Blank ones are left out."""
@@ -147,6 +158,9 @@ def find(names: Sequence[str]) -> list[Source]:
         if not path.exists():
             raise Error(f"{path}: there is no such file or folder.")
         sources += _in_folder(path) if path.is_dir() else [Source(path)]
+    sources = [s for s in sources if not s.name.endswith(_SIDECARS)]  # as in a shell's *.npy
+    if names and not sources:
+        raise Error(f"{names[0]} only describes data; name the .npy file that it belongs to.")
     for source in sources:
         if not source.path.is_file():
             raise Error(
@@ -170,7 +184,7 @@ def _in_folder(folder: Path) -> list[Source]:
     for parent, folders, files in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith(".")]
         paths += [Path(parent, name) for name in files if not name.startswith(".")]
-    sources = [Source(p, folder) for p in sorted(paths) if not p.name.endswith(_SIDECARS)]
+    sources = [Source(p, folder) for p in sorted(paths)]
     if any(source.kind != "text" for source in sources):  # a dataset, whose notes are not data
         sources = [s for s in sources if not s.path.name.upper().startswith(("README", "LICENSE"))]
     if not sources:

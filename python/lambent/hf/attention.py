@@ -24,6 +24,7 @@ class SequenceSplit:
 
     group: Any
     documents: Tensor
+    uses: int = 0
 
 
 def _starts(borders: Tensor) -> Tensor:
@@ -54,6 +55,7 @@ def _attention(
     causal = getattr(module, "is_causal", True) if causal is None else causal
     rules: dict[str, Any] | None = None
     if split:
+        split.uses += 1
         window = settings.get("sliding_window") or 0
         rules = {"group": split.group, "documents": split.documents, "window": window}
     elif mask is None:
@@ -81,14 +83,36 @@ def register() -> None:
     masks.register("lambent", masks()["sdpa"])
 
 
+def _check_uses(model: Any, _: object, keywords: dict[str, Any], __: object) -> None:
+    split = keywords.get("sequence_split")
+    if split and split.uses < model.config.num_hidden_layers:
+        raise Error("this model has layers that do not attend through us, so it cannot be split.")
+
+
+def _check_splittable(model: Any) -> None:
+    config = model.config
+    if config._attn_implementation != "lambent":
+        raise Error('split_batch needs attn_implementation="lambent", or lambent.hf.accelerate.')
+    rotary = str(getattr(config, "rope_parameters", ""))
+    layers = set(getattr(config, "layer_types", None) or ()) - {
+        "full_attention",
+        "sliding_attention",
+    }
+    if layers or "dynamic" in rotary or "longrope" in rotary or hasattr(config, "mamba_d_conv"):
+        raise Error(
+            "this model mixes or scales positions outside attention, so it cannot be split."
+        )
+    if _check_uses not in model._forward_hooks.values():
+        model.register_forward_hook(_check_uses, with_kwargs=True)
+
+
 def split_batch(model: Any, batch: Mapping[str, Tensor], group: Any = None) -> dict[str, Any]:
     """This rank's stretch of every sequence, as the keywords for a causal language model.
 
     All ranks of the group, by default the world, pass the same batch. The mean of their losses is
     the batch's loss, so the mean of their gradients, which boost takes, is its gradient.
     """
-    if model.config._attn_implementation != "lambent":
-        raise Error('split_batch needs attn_implementation="lambent", or lambent.hf.accelerate.')
+    _check_splittable(model)
     if unknown := batch.keys() - {"input_ids", "labels", "attention_mask", "position_ids"}:
         raise Error(f"split_batch cannot split {sorted(unknown)}.")
     if not dist.is_initialized():

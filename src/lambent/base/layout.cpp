@@ -32,6 +32,7 @@ std::string Layout::description() const {
   const auto add = [&](bool used, const auto&... parts) {
     if (used) axes += concat(axes.empty() ? "" : " x ", parts...);
   };
+  add(pipeline > 1, "pipeline ", pipeline);
   add(data > 1, "data ", data);
   add(sequence > 1, "sequence ", sequence);
   add(rows * columns > 1, "tensor ", rows, "x", columns);
@@ -39,9 +40,29 @@ std::string Layout::description() const {
                 data * sequence > 1 && zero > 0 ? concat(", ZeRO-", zero) : "");
 }
 
+void Layout::write_to(LayoutOptions& options) const {
+  options.ranks = ranks();
+  options.tensor = concat(rows, "x", columns);
+  options.sequence = sequence;
+  options.pipeline = pipeline;
+  options.zero = zero;
+}
+
+std::string Layout::flags() const {
+  std::string text = concat("--ranks ", ranks());
+  if (pipeline > 1) text += concat(" --pipeline ", pipeline);
+  if (rows * columns > 1) text += concat(" --tensor ", rows, "x", columns);
+  if (sequence > 1) text += concat(" --sequence ", sequence);
+  if (zero != LayoutOptions().zero) text += concat(" --zero ", zero);
+  return text;
+}
+
 Layout layout_for(const LayoutOptions& options, std::optional<int64_t> ranks) {
-  Layout layout{
-      .sequence = options.sequence, .zero = options.zero, .sequence_mode = options.sequence_mode};
+  Layout layout{.sequence = options.sequence,
+                .zero = options.zero,
+                .sequence_mode = options.sequence_mode,
+                .pipeline = options.pipeline,
+                .zero_bubble = options.pipeline_schedule == "zero-bubble"};
   read_grid(options.tensor, layout);
   const int64_t each = layout.ranks();
   const int64_t all = ranks.value_or(options.ranks.value_or(each));
@@ -49,8 +70,9 @@ Layout layout_for(const LayoutOptions& options, std::optional<int64_t> ranks) {
           " was given, but the launcher started ", all, "; leave it out.");
   const int64_t fewer = std::max<int64_t>(all / each, 1) * each;
   require(all % each == 0, "--tensor ", options.tensor, " with --sequence ", options.sequence,
-          " takes ", each, " ranks, which do not divide ", all, "; use ", fewer, " or ",
-          fewer + each, " ranks, or axes whose product is ", alternatives(divisors(all)), ".");
+          options.pipeline > 1 ? concat(" and --pipeline ", options.pipeline) : "", " takes ", each,
+          " ranks, which do not divide ", all, "; use ", fewer, " or ", fewer + each,
+          " ranks, or axes whose product is ", alternatives(divisors(all)), ".");
   layout.data = all / each;
   return layout;
 }

@@ -147,8 +147,8 @@ void recipe_fields(TrainOptions& o, auto&& visit) {
 
 void fields(LayoutOptions& o, auto&& visit) {
   visit({.name = "ranks",
-         .help = "Processes to start on this machine. Those that --tensor and --sequence leave "
-                 "over share the batch. By default, as many as those two need.",
+         .help = "Processes to start on this machine. Those that the other axes leave "
+                 "over share the batch. By default, as many as those axes need.",
          .least = 1},
         o.ranks);
   visit({"tensor", "Split each layer over a grid of ranks: C columns, or RxC."}, o.tensor);
@@ -161,6 +161,14 @@ void fields(LayoutOptions& o, auto&& visit) {
          "How attention spans them: keys go round a ring, or ranks trade heads. auto uses both.",
          "auto|ring|ulysses"},
         o.sequence_mode);
+  visit({.name = "pipeline",
+         .help = "Split the blocks into this many stages.",
+         .least = 1,
+         .most = 65536},
+        o.pipeline);
+  visit({"pipeline_schedule", "zero-bubble leaves the weights' gradients for the gaps.",
+         "zero-bubble|1f1b"},
+        o.pipeline_schedule);
   visit({.name = "zero",
          .help = "Over data and sequence ranks, 1 shards the optimizer state, 2 also the "
                  "gradients, and 3 also the weights.",
@@ -195,6 +203,16 @@ void fields(TrainOptions& o, auto&& visit) {
   device_fields(o, visit);
   visit({"recompute", "Recompute each block in the backward pass, to save memory."}, o.recompute);
   fields(o.layout, visit);
+  visit({"layout", "auto takes the first choice of `lambent plan` for these ranks.", "given|auto"},
+        o.choose_layout);
+  visit({"offload", "Keep the weights, gradients and optimizer state that do not fit elsewhere.",
+         "off|cpu|disk"},
+        o.offload);
+  visit({"offload_folder", "Where --offload disk keeps them. By default, on the disk of --out."},
+        o.offload_folder);
+  visit(
+      {"memory", "The most that a rank may take, as 4GiB. By default, its share of what is free."},
+      o.memory);
   checkpoint_fields(o, visit);
 }
 
@@ -211,6 +229,45 @@ void fields(EvalOptions& o, auto&& visit) {
   context_fields(o, visit);
   device_fields(o, visit);
   fields(o.layout, visit);
+}
+
+void fields(PlanOptions& o, auto&& visit) {
+  visit({.name = "model",
+         .help = "A Hub name, a folder with config.json, or a preset.",
+         .required = true},
+        o.model);
+  visit({.name = "ranks", .help = "How many devices there are.", .least = 1, .most = 1 << 20},
+        o.ranks);
+  visit({"card", "Gives the next four their defaults.", "cpu|rtx4090|a100|h100"}, o.card);
+  visit({"memory", "Of each, as 24GiB."}, o.memory);
+  visit({.name = "ranks_per_node", .help = "How many share a machine.", .least = 1},
+        o.ranks_per_node);
+  visit({.name = "tflops", .help = "What one sustains in training.", .least = 1e-6}, o.tflops);
+  visit({.name = "link", .help = "GB/s that one can send within its machine.", .least = 1e-6},
+        o.link);
+  visit({"network",
+         "A machine's link to the others: ethernet-N or infiniband-N, for N Gbit/s in all."},
+        o.network);
+  visit({.name = "batch",
+         .help = "Sequences in a step. By default one for each rank, or at least 8.",
+         .least = 1},
+        o.batch);
+  micro_batch_field(o, visit);
+  visit({.name = "context",
+         .help = "Tokens in a sequence. By default the model's limit, up to 1,024.",
+         .least = 2},
+        o.context);
+  visit({"optimizer", "The update rule.", "lamb|lars|adamw|sgd"}, o.optimizer);
+  visit({"precision", "Of the products.", "bf16|fp32"}, o.precision);
+  visit({"tensor", "List only layouts with this grid, C or RxC."}, o.tensor);
+  visit({.name = "sequence", .help = "Only with so many sequence ranks.", .least = 1}, o.sequence);
+  visit({.name = "pipeline", .help = "Only with so many stages.", .least = 1}, o.pipeline);
+  visit({.name = "zero", .help = "Only at this stage of ZeRO.", .most = 3}, o.zero);
+  visit({"recompute", "Only with recomputation, or only without."}, o.recompute);
+  visit({.name = "top", .help = "How many to list.", .least = 1}, o.top);
+  visit({"dry_run", "Also run a rank of each through the model's code, with no data and no peers."},
+        o.dry_run);
+  visit({"json", "Print the list as JSON."}, o.json);
 }
 
 void fields(SampleOptions& o, auto&& visit) {

@@ -64,6 +64,9 @@ void check_together(const TrainOptions& o) {
   require(o.epochs != 0, "--epochs must be above 0.");
   require(o.second_context || !o.second_batch, "--second-batch needs --second-context.");
   require(!o.second_context || o.steps != 1, "a second stage needs --steps 2 or more.");
+  require(o.offload_folder.empty() || o.offload == "disk",
+          "--offload-folder is for --offload disk; add that.");
+  if (!o.memory.empty()) parse_bytes(o.memory);
 }
 
 void check_together(const VideoOptions& o) {
@@ -80,6 +83,19 @@ void check_together(const CalibrateOptions& o) {
 void check_together(const auto& /*options*/) {}
 
 }  // namespace
+
+int64_t parse_bytes(const std::string& text, std::string_view name) {
+  static const std::map<std::string, double> kUnits{
+      {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}, {"mb", 1e6}, {"gb", 1e9}, {"tb", 1e12}};
+  std::istringstream words(text);
+  double count = 0;
+  std::string unit;
+  words >> count >> unit;
+  std::ranges::transform(unit, unit.begin(), [](unsigned char x) { return std::tolower(x); });
+  require(kUnits.contains(unit) && count > 0 && count < 1e6 && (words >> std::ws).eof(), flag(name),
+          " must be a size with its unit, as 24GiB or 500MB; not '", text, "'.");
+  return static_cast<int64_t>(count * kUnits.at(unit));
+}
 
 std::string flag(std::string_view name) {
   std::string text = concat("--", name);
@@ -161,6 +177,7 @@ LAMBENT_INSTANTIATE(LayoutOptions)
 LAMBENT_INSTANTIATE(TrainOptions)
 LAMBENT_INSTANTIATE(PrepareOptions)
 LAMBENT_INSTANTIATE(EvalOptions)
+LAMBENT_INSTANTIATE(PlanOptions)
 LAMBENT_INSTANTIATE(SampleOptions)
 LAMBENT_INSTANTIATE(VideoOptions)
 LAMBENT_INSTANTIATE(CalibrateOptions)

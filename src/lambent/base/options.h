@@ -17,6 +17,8 @@ struct LayoutOptions {
   std::string tensor = "1";
   int64_t sequence = 1;
   std::string sequence_mode = "auto";
+  int64_t pipeline = 1;
+  std::string pipeline_schedule = "zero-bubble";
   int64_t zero = 1;
   double timeout = 1800;
 };
@@ -65,6 +67,10 @@ struct TrainOptions {
   std::string device = "auto";
   bool recompute = false;
   LayoutOptions layout;
+  std::string choose_layout = "given";
+  std::string offload = "off", offload_folder;
+  std::string memory;
+
   std::optional<int64_t> save_every;
   double save_minutes = 10;
   int64_t keep = 3;
@@ -88,6 +94,26 @@ struct EvalOptions {
   std::string precision = "auto";
   std::string device = "auto";
   LayoutOptions layout;
+};
+
+struct PlanOptions {
+  std::string model;
+  int64_t ranks = 1;
+  std::string card = "cpu";
+  std::string memory;
+  std::optional<int64_t> ranks_per_node;
+  std::optional<double> tflops, link;
+  std::string network = "ethernet-100";
+
+  std::optional<int64_t> batch, micro_batch, context;
+  std::string optimizer = "lamb";
+  std::string precision = "bf16";
+  std::string tensor;  ///< this and the next four narrow the search
+  std::optional<int64_t> sequence, pipeline, zero;
+  std::optional<bool> recompute;
+  int64_t top = 5;
+  bool dry_run = false;
+  bool json = false;
 };
 
 struct SampleOptions {
@@ -150,6 +176,9 @@ std::string options_json(const Options& options);
 
 /// A JSON object with the members that a resumed run must keep.
 std::string fixed_options_json(const TrainOptions& options);
+
+/// From a size such as "24GiB" or "500 MB". `name` is the option's.
+int64_t parse_bytes(const std::string& text, std::string_view name = "memory");
 
 /// "--micro-batch" for "micro_batch".
 std::string flag(std::string_view name);

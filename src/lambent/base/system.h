@@ -23,6 +23,8 @@ void unmap_pages(std::byte* pages, size_t bytes);
 /// The bytes that this process may still take, if `sharers` like it split what the machine has
 /// left.
 int64_t available_memory(int64_t sharers);
+/// What this process has in memory now.
+int64_t resident_memory();
 /// The same for all processes that share their memory.
 uint64_t machine_id();
 

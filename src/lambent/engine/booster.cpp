@@ -41,9 +41,10 @@ Tensor apart(const Tensor& flat, at::IntArrayRef sizes) {
 
 Booster::Booster(std::vector<ModelParameter> parameters, const std::vector<optim::Rule>& groups,
                  const BoostOptions& options, const Cluster& cluster, const Group& host)
-    : trained_({.device = device_of(parameters)},
+    : trained_({.device = device_of(parameters), .pager = options.pager},
                {cluster, {.data = cluster.world.size(), .zero = options.zero}}),
-      frozen_({.device = trained_.options().device, .trains = false}, trained_.mesh()),
+      frozen_({.device = trained_.options().device, .trains = false, .pager = options.pager},
+              trained_.mesh()),
       broker_(
           host, [this](size_t i) { return !members_[by_weight_[i]].tensor.grad().defined(); },
           [this](size_t i) {
@@ -64,6 +65,7 @@ Booster::Booster(std::vector<ModelParameter> parameters, const std::vector<optim
   }
   move_into_stores(options);
   updater_.emplace(trained_, std::move(rules));
+  if (options.pager) options.pager->keep_resident(options.resident_bytes);
 }
 
 void Booster::move_into_stores(const BoostOptions& options) {
@@ -73,11 +75,11 @@ void Booster::move_into_stores(const BoostOptions& options) {
   for (Member& m : members_) {
     const Tensor& x = m.tensor;
     const Tensor first = x.detach().contiguous();
-    if (x.numel() > 0) world.broadcast(first.view({-1}).view(at::kByte), 0);
+    world.broadcast(first.view({-1}).view(at::kByte), 0);
     x.detach().copy_(first);
     const bool fits = x.is_floating_point() && x.element_size() <= 4 && x.element_size() > 1;
-    m.sharded = options.zero == 3 && !world.alone() && x.dim() > 1 && fits && x.numel() > 0 &&
-                (m.group || !x.requires_grad());
+    m.sharded = options.zero == 3 && (!world.alone() || options.pager) && x.dim() > 1 && fits &&
+                x.numel() > 0 && (m.group || !x.requires_grad());
     if (!m.group && !m.sharded) continue;
     m.store = m.group ? &trained_ : &frozen_;
     m.tensor_index = m.store->tensors().size();
@@ -138,9 +140,12 @@ void Booster::zero_gradient(size_t parameter) {
   broker_.zero_gradient(members_[parameter].weight_index);
 }
 
-void Booster::sum_gradients() {
+void Booster::sum_gradients(bool for_step) {
   for (size_t i = 0; i < members_.size(); ++i) adopt_gradient(i);
-  broker_.sum_gradients();
+  const bool uneven = broker_.sum_gradients(for_step);
+  require(for_step || !uneven,
+          "boost: the ranks ran different numbers of backward passes, so their .grad cannot be "
+          "read or clipped; pass clip= to boost instead.");
   summed_ = true;
   square_sums_.reset();
 }
@@ -156,7 +161,11 @@ Tensor Booster::gradient_norm(size_t parameter) {
 void Booster::scale_gradient(size_t parameter, const Tensor& factor) {
   if (!summed_) sum_gradients();
   square_sums_.reset();
-  for (const size_t i : members_[parameter].holdings) trained_.holdings()[i].gradient.mul_(factor);
+  for (const size_t i : members_[parameter].holdings) {
+    const Tensor& gradient = trained_.holdings()[i].gradient;
+    const Pager::Pin pin = trained_.pin({gradient}, Pager::kWrite);
+    gradient.mul_(factor);
+  }
 }
 
 void Booster::notice_writes(const Member& m) {
@@ -176,7 +185,7 @@ void Booster::notice_writes(const Member& m) {
 
 Tensor Booster::step(const std::vector<optim::Rule>& groups, double clip) {
   const at::NoGradGuard no_grad;
-  sum_gradients();
+  sum_gradients(/*for_step=*/true);
   std::vector<bool> active;
   for (const Member& m : members_) {
     if (!m.group) continue;
@@ -210,6 +219,7 @@ Tensor Booster::whole(size_t parameter, const std::string& kind) {
   const at::NoGradGuard no_grad;
   const Member& m = members_[parameter];
   if (kind == "gradient" && !summed_) sum_gradients();
+  broker_.wait();
   const Tensor value = assemblers_.at(m.store)
                            .everywhere(m.tensor_index, values_of(*m.store, kind))
                            .view(m.tensor.sizes());
@@ -221,14 +231,16 @@ void Booster::assign(size_t parameter, const std::string& kind, const Tensor& va
   const Member& m = members_[parameter];
   require(value.sizes() == m.tensor.sizes(), "boost: the ", kind, " of ", m.name,
           " must have the shape ", m.tensor.sizes(), ", not ", value.sizes(), ".");
+  if (kind == "weight") broker_.wait();  // drops what was gathered
   const Tensor source = m.store->tensors()[m.tensor_index].from_checkpoint(value);
   const Tensors targets = values_of(*m.store, kind);
   for (const size_t i : m.holdings) {
     const Store::Holding& h = m.store->holdings()[i];
+    const Pager::Pin pin =
+        m.store->pin({targets[i], kind == "weight" ? h.copy : Tensor()}, Pager::kWrite);
     targets[i].copy_(h.piece.box.of(source).flatten());
     if (kind == "weight" && h.copy.defined()) h.copy.copy_(h.weight);
   }
-  if (kind == "weight") broker_.end_pass(/*backward=*/false);  // drops what was gathered before
 }
 
 void Booster::save(const Path& folder, const std::string& run,
@@ -241,7 +253,7 @@ void Booster::save(const Path& folder, const std::string& run,
 void Booster::load(const Path& folder) {
   const at::NoGradGuard no_grad;
   for (const Member& m : members_) notice_writes(m);
-  broker_.end_pass(/*backward=*/false);
+  broker_.wait();
   load_checkpoint(folder, trained_, *updater_);
 }
 

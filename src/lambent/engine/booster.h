@@ -16,7 +16,9 @@ struct ModelParameter {
 
 struct BoostOptions {
   int64_t zero = 1;
-  bool bf16 = false;  ///< ZeRO-3 then gathers fp32 matrices in bf16
+  bool bf16 = false;             ///< ZeRO-3 then gathers fp32 matrices in bf16
+  std::shared_ptr<Pager> pager;  ///< to offload, which needs zero = 3
+  int64_t resident_bytes = 0;    ///< of what it has
 };
 
 /// Puts any model's parameters into a store, and trains them on the mean of the ranks' gradients.
@@ -40,6 +42,10 @@ class Booster {
   void add_gradient(size_t parameter, const Tensor& gradient);
   void zero_gradient(size_t parameter);
   void end_pass(bool backward) { broker_.end_pass(backward); }
+
+  /// See Broker.
+  void meet() { broker_.meet(); }
+  void wait() { broker_.wait(); }
 
   /// Of the mean gradient.
   Tensor gradient_norm(size_t parameter);
@@ -71,7 +77,7 @@ class Booster {
   void move_into_stores(const BoostOptions& options);
   /// Brings what the caller has written to a parameter into the fp32 weights.
   void notice_writes(const Member& member);
-  void sum_gradients();
+  void sum_gradients(bool for_step = false);
   Tensors values_of(const Store& store, const std::string& kind);
 
   Store trained_, frozen_;

@@ -156,6 +156,7 @@ void load_checkpoint(const Path& folder, Store& store, Updater& updater) {
   for (const auto& [suffix, values] : kinds) {
     for (size_t i = 0; i < values.size() && !suffix.empty(); ++i) {
       const Tensor source = box(store.holdings()[i].piece, suffix);
+      const Pager::Pin pin = store.pin({values[i]}, Pager::kWrite);
       values[i].view(source.sizes()).copy_(source);
     }
   }

@@ -8,17 +8,6 @@
 namespace lambent {
 namespace {
 
-/// This rank's term of the sum of the micro-batches' totals.
-Tensor run(Store& store, const MicroBatches& batches) {
-  Tensor totals;
-  for (int64_t i = 0; i < batches.count; ++i) {
-    store.begin({at::GradMode::is_enabled(), i == 0, i + 1 == batches.count});
-    totals = i == 0 ? batches.run(i) : totals + batches.run(i);
-    store.end();
-  }
-  return store.mesh().columns.rank() == 0 ? totals : totals.zero_();  // columns share their tokens
-}
-
 Score score_from(const double* totals) {
   const double labels = std::max(totals[2], 1.0);
   return {totals[0] / labels, totals[1] / labels, static_cast<int64_t>(totals[2]),
@@ -36,7 +25,7 @@ std::vector<optim::Rule> rules_for(const Store& store, const optim::Rule& rule) 
 
 Score evaluate(Store& store, const MicroBatches& batches) {
   const at::NoGradGuard no_grad;
-  const Tensor totals = run(store, batches);
+  const Tensor totals = execute(store, batches);
   store.mesh().world.all_reduce(totals);
   return score_from(totals.cpu().const_data_ptr<double>());
 }
@@ -44,9 +33,9 @@ Score evaluate(Store& store, const MicroBatches& batches) {
 Engine::Engine(Store& store, const EngineOptions& options)
     : store_(store), clip_(options.clip), updater_(store, rules_for(store, options.rule)) {}
 
-StepResult Engine::step(const MicroBatches& batches, double lr) {
+Tensor Engine::launch_step(const MicroBatches& batches, double lr) {
   const at::AutoGradMode record(true);
-  const Tensor scores = run(store_, batches);
+  const Tensor scores = execute(store_, batches);
   const Tensor totals = at::cat({scores, updater_.square_sums().sum(0, /*keepdim=*/true)});
   store_.mesh().world.all_reduce(totals);
   label_share_ = 1 / totals[2].clamp_min(1);
@@ -57,16 +46,21 @@ StepResult Engine::step(const MicroBatches& batches, double lr) {
   optim::StepOptions update{.gradient_scale = label_share_, .skip = norm.isfinite().logical_not()};
   if (clip_ > 0) update.gradient_scale = label_share_ * optim::clipping_factor(norm, clip_);
   const Tensor ratios = updater_.step(update);
+  return at::cat({totals, norm.unsqueeze(0), ratios});
+}
 
-  const Tensor report = at::cat({totals, norm.unsqueeze(0), ratios}).cpu();  // the step's one wait
+StepResult Engine::step(const MicroBatches& batches, double lr) {
+  Tensor report = launch_step(batches, lr).cpu();  // the step's one wait
   const auto* values = report.const_data_ptr<double>();
-  return {score_from(values), values[5], {values + 6, values + 6 + tensors}};
+  return {score_from(values), values[5], {values + 6, values + report.numel()}};
 }
 
 Tensors Engine::gradients() const {
   Tensors scaled;
-  for (const Store::Holding& holding : store_.holdings())
+  for (const Store::Holding& holding : store_.holdings()) {
+    const Pager::Pin pin = store_.pin({holding.gradient}, Pager::kRead);
     scaled.push_back(holding.gradient * label_share_);
+  }
   return scaled;
 }
 

@@ -2,18 +2,10 @@
 
 #include <map>
 
+#include "lambent/engine/executor.h"
 #include "lambent/engine/updater.h"
 
 namespace lambent {
-
-/// This rank's part of some examples. Each micro-batch is made when it is run, so a step's size
-/// costs no memory. The count is the same on all ranks; a micro-batch may be empty.
-struct MicroBatches {
-  int64_t count = 0;
-  /// Runs the forward pass and, if autograd is recording, the backward pass of the summed loss.
-  /// Returns, in fp64, that loss and the counts of correct predictions, of labels and of tokens.
-  std::function<Tensor(int64_t)> run;
-};
 
 /// Means over the labelled tokens of all ranks.
 struct Score {
@@ -46,6 +38,8 @@ class Engine {
 
   StepResult step(const MicroBatches& batches, double lr);
 
+  /// The same without its wait for the device. Returns the figures that the result is made of.
+  Tensor launch_step(const MicroBatches& batches, double lr);
   /// For each of the store's holdings, the last step's gradient before clipping.
   Tensors gradients() const;
 

@@ -35,6 +35,19 @@ class Updater {
   struct Owners {
     Tensor index, counted;
   };
+  /// Slots that are updated together, with one sum of their norms over the ranks.
+  struct Chunk {
+    Range tensors;
+    std::vector<size_t> slots;
+    Owners owners;
+  };
+
+  void allocate_paged_state();
+  void make_chunks();
+  /// Calls visit(chunk) on each, with its slots' gradients and `arrays` pinned, and the next one's
+  /// on their way.
+  void stream(const std::function<Tensors(const optim::Slot&)>& arrays,
+              const std::function<void(const Chunk&)>& visit) const;
   Owners owners_of(const std::vector<size_t>& slots) const;
   /// From [slots, n] to this rank's term of [tensors, n].
   Tensor by_tensor(const Tensor& values, const Owners& owners) const;
@@ -44,7 +57,7 @@ class Updater {
   /// One for each holding, and then an empty one for each tensor that has none here.
   std::vector<optim::Slot> slots_;
   std::vector<size_t> tensors_;  // of each slot
-  Owners all_;
+  std::vector<Chunk> chunks_;    // one, unless the store is offloaded
 };
 
 }  // namespace lambent

@@ -40,9 +40,17 @@ Group::Group(const c10::intrusive_ptr<c10d::Backend>& backend, at::Device device
       rank_(backend->getRank()),
       size_(backend->getSize()) {}
 
+Group Group::imagined(int64_t rank, int64_t size) {
+  Group group;
+  group.rank_ = rank;
+  group.size_ = size;
+  return group;
+}
+
 template <class Call>
 Transfer Group::launch(int64_t bytes, Timing timing, const Call& call) const {
   *sent_ += bytes;
+  if (!backend_) return {};
   const c10::intrusive_ptr<c10d::Work> work =
       blaming_peers([&] { return call(timing == kOverlap); });
   if (!work) return {};  // NCCL ran it on the caller's stream
@@ -89,6 +97,7 @@ Transfer Group::all_to_all(const Tensor& out, const Tensor& in, std::vector<int6
   const int64_t rows = in.size(0);
   const int64_t kept = sent[rank_];
   for (std::vector<int64_t>* counts : {&received, &sent}) {  // nothing for other teams
+    if (!backend_) break;
     counts->insert(counts->begin(), backend_->getRank() - rank_, 0);
     counts->resize(backend_->getSize());
   }
@@ -99,16 +108,16 @@ Transfer Group::all_to_all(const Tensor& out, const Tensor& in, std::vector<int6
   });
 }
 
-void Group::broadcast(const Tensor& x, int64_t from) const {
-  if (alone()) return;
+Transfer Group::broadcast(const Tensor& x, int64_t from, Timing timing) const {
+  if (alone() || x.numel() == 0) return {};
   Tensors tensors{x};
-  launch(rank_ == from ? bytes_of(x) : 0, kNow, [&](bool overlap) {
+  return launch(rank_ == from ? bytes_of(x) : 0, timing, [&](bool overlap) {
     return backend_->broadcast(tensors, {.rootRank = from, .asyncOp = overlap});
   });
 }
 
 std::vector<std::vector<int64_t>> Group::share(const std::vector<int64_t>& values) const {
-  if (alone()) return {values};
+  if (alone() || !backend_) return std::vector(size_, values);
   const Tensor mine = at::tensor(values).to(device_);
   const Tensor all = mine.new_empty({size_, mine.numel()});
   all_gather(all, mine);

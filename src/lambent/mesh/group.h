@@ -38,6 +38,9 @@ class Group {
   /// `device` is where the backend wants its tensors.
   Group(const c10::intrusive_ptr<c10d::Backend>& backend, at::Device device);
 
+  /// A member with no peers, for a dry run. Its collectives only count their bytes.
+  static Group imagined(int64_t rank, int64_t size);
+
   int64_t rank() const { return rank_; }
   int64_t size() const { return size_; }
   bool alone() const { return size_ == 1; }
@@ -52,7 +55,7 @@ class Group {
   /// The counts are of rows, from and for each member.
   Transfer all_to_all(const Tensor& out, const Tensor& in, std::vector<int64_t> received,
                       std::vector<int64_t> sent, Timing timing = kNow) const;
-  void broadcast(const Tensor& x, int64_t from) const;
+  Transfer broadcast(const Tensor& x, int64_t from, Timing timing = kNow) const;
 
   /// Every member's values, on the host, as [members][values]. A barrier too.
   std::vector<std::vector<int64_t>> share(const std::vector<int64_t>& values) const;

@@ -1,10 +1,20 @@
 #include "lambent/mesh/mesh.h"
 
+#include <algorithm>
 #include <map>
 
 #include "lambent/base/error.h"
 
 namespace lambent {
+
+Cluster Cluster::imagined(int64_t rank, int64_t size) {
+  const auto split = [rank](const Partition& partition) {
+    const auto& mine = *std::ranges::find_if(
+        partition, [&](const auto& members) { return std::ranges::count(members, rank) > 0; });
+    return Group::imagined(std::ranges::find(mine, rank) - mine.begin(), std::ssize(mine));
+  };
+  return {Group::imagined(rank, size), split};
+}
 
 Mesh::Mesh(const Cluster& cluster, const Layout& layout) : layout(layout), world(cluster.world) {
   require(world.size() == layout.ranks(), "the layout is for ", layout.ranks(),
@@ -28,7 +38,31 @@ Mesh::Mesh(const Cluster& cluster, const Layout& layout) : layout(layout), world
   rows = group(layout.columns, layout.rows);
   sequence = group(grid, layout.sequence);
   replicas = group(grid, layout.sequence * layout.data);
-  holders = group(layout.columns, world.size() / layout.columns);
+  const int64_t in_stage = world.size() / layout.pipeline;
+  holders = group(layout.columns, in_stage / layout.columns);
+  stage = world.rank() / in_stage;
+  if (layout.pipeline == 1) return;
+
+  // Joins each rank to its like on the stage that `partner` names, if there is such a stage.
+  const auto pair = [&](const auto& partner) {
+    Cluster::Partition partition;
+    for (int64_t rank = 0; rank < world.size(); ++rank) {
+      const int64_t other = partner(rank / in_stage) * in_stage + rank % in_stage;
+      if (other < 0 || other >= world.size() || other == rank) partition.push_back({rank});
+      if (other > rank && other < world.size()) partition.push_back({rank, other});
+    }
+    Group joined = cluster.split(partition);
+    joined.count_with(world);
+    return joined;
+  };
+  for (const int64_t parity : {0, 1}) {
+    const auto neighbour = [=](int64_t s) { return s % 2 == parity ? s + 1 : s - 1; };
+    const bool earlier = stage % 2 == parity;
+    (earlier ? forth.out : forth.in) = pair(neighbour);
+    (earlier ? back.in : back.out) = pair(neighbour);
+  }
+  const int64_t last = layout.pipeline - 1;
+  ends = pair([=](int64_t s) { return s % last == 0 ? last - s : s; });
 }
 
 }  // namespace lambent

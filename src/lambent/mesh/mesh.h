@@ -14,10 +14,14 @@ struct Cluster {
   Group world;
   /// Makes a group of each list of ranks, and returns this rank's. All ranks call it together.
   std::function<Group(const Partition&)> split;
+
+  /// One rank of `size`, with no peers; see Group::imagined.
+  static Cluster imagined(int64_t rank, int64_t size);
 };
 
 /// This rank's groups under a layout. Ranks are numbered with the column changing fastest, then
-/// the row, the place in the sequence and the data, so the busiest groups share a machine.
+/// the row, the place in the sequence, the data and the stage, so the busiest groups share a
+/// machine.
 struct Mesh {
   Mesh() = default;
   /// All ranks call it together.
@@ -28,13 +32,22 @@ struct Mesh {
     return replicas.rank() / layout.sequence * layout.rows + rows.rank();
   }
 
+  bool last_stage() const { return stage + 1 == layout.pipeline; }
+
   Layout layout;
+  int64_t stage = 0;
   Group world;     ///< whose sent_bytes() counts the others' too
   Group columns;   ///< one row of the grid: the same tokens, other features
   Group rows;      ///< one column of the grid: the same features, other sequences
   Group sequence;  ///< the same sequences, other tokens
-  Group replicas;  ///< this place in every grid: the sequence and data axes
-  Group holders;   ///< this column in every grid: rows and replicas
+  Group replicas;  ///< this place in every grid of the stage: the sequence and data axes
+  Group holders;   ///< this column in every grid of the stage: rows and replicas
+  /// Each is this rank and its like on a neighbouring stage, or this rank alone at an end.
+  struct Way {
+    Group in, out;
+  };
+  Way forth, back;
+  Group ends;  ///< this place on the first stage and on the last
 };
 
 }  // namespace lambent

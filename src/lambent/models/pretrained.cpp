@@ -57,6 +57,9 @@ TransformerConfig read_config(const Path& model) {
   const auto preset = preset_config(model.string());
   if (preset && !exists(file)) return parse_transformer_config(*preset, model.string());
   TransformerConfig config = parse_transformer_config(MappedFile(file).text(), file.string());
+  if (config.objective == Objective::masked_token && !config.has_head &&
+      exists(model / "model.safetensors"))
+    config.has_head = io::read_weights(model).contains(config.names.head_bias);
   // A chat model often lists the end of a turn only here.
   if (const Path settings = model / "generation_config.json"; exists(settings)) {
     const Json json = read_json_object(settings);

@@ -68,10 +68,20 @@ nn::Stream Block::operator()(nn::Stream x, const nn::Context& context) const {
 }
 
 Transformer::Transformer(Store& store, TransformerConfig config)
-    : config_(std::move(config)), stem_(store, config_) {
+    : config_(std::move(config)), mesh_(&store.mesh()) {
   const TransformerConfig& c = config_;
+  const Range mine = mesh_->layout.blocks(mesh_->stage, c.layers);
+  // Every stage declares all, so that the ranks agree on the list of tensors.
+  store.declare_here(mesh_->stage == 0);
+  stem_.emplace(store, c);
   if (c.rotary) rotary_.emplace(*c.rotary, c.head_width, store.options().device);
-  for (int64_t layer = 0; layer < c.layers; ++layer) blocks_.emplace_back(store, c, layer);
+  for (int64_t layer = 0; layer < c.layers; ++layer) {
+    const bool here = layer >= mine.begin && layer < mine.end;
+    store.declare_here(here);
+    Block block(store, c, layer);
+    if (here) blocks_.push_back(std::move(block));
+  }
+  store.declare_here(mesh_->last_stage());
   readout_.emplace(store, c);
 
   const LogicalTensor weight{.name = c.names.head,
@@ -79,21 +89,27 @@ Transformer::Transformer(Store& store, TransformerConfig config)
                              .columns = c.embedding_width,
                              .deviation = static_cast<float>(c.deviation)};
   const LogicalTensor bias{.name = c.names.head_bias, .rows = c.outputs(), .vector = true};
-  head_ = {c.tied ? stem_.embedding().tied() : store.declare(weight),
+  head_ = {(c.tied ? stem_->embedding() : store.declare(weight)).for_head(c.tied),
            bias.name.empty() ? Parameter() : store.declare(bias), c.outputs()};
 }
 
-Tensor Transformer::features(const nn::Batch& batch, const ForwardOptions& options) const {
+std::vector<int64_t> Transformer::input_shape(const nn::Batch& batch) const {
+  return {blocks_.empty() ? batch.labels.size(0) : batch.size(),
+          mesh_->columns.part_of(config_.width).size()};
+}
+
+Tensor Transformer::features(const nn::Batch& batch, const ForwardOptions& options,
+                             const Tensor& input) const {
   const nn::Context context{batch, rotary_ ? (*rotary_)(batch.positions) : nn::Angles{},
                             options.cache};
-  nn::Stream x = stem_(batch);
+  nn::Stream x = mesh_->stage == 0 ? (*stem_)(batch) : nn::Stream{input};
   for (const Block& block : blocks_) {
     const auto run = [&block, context](nn::Stream input) {
       return block(std::move(input), context);
     };
     x = options.recompute ? nn::recompute(run, x) : run(std::move(x));
   }
-  return (*readout_)(std::move(x), batch);
+  return mesh_->last_stage() ? (*readout_)(std::move(x), batch) : x.settled();
 }
 
 }  // namespace lambent::models

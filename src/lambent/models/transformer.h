@@ -36,14 +36,18 @@ class Transformer {
   Transformer(Store& store, TransformerConfig config);
 
   const TransformerConfig& config() const { return config_; }
-  /// What the head takes: [labelled tokens, embedding width].
-  Tensor features(const nn::Batch& batch, const ForwardOptions& options = {}) const;
+  /// This stage's part of the model. The last gives what the head takes, [labelled tokens,
+  /// embedding width]. Another gives the fp32 stream, which is the next one's `input`.
+  Tensor features(const nn::Batch& batch, const ForwardOptions& options = {},
+                  const Tensor& input = {}) const;
+  std::vector<int64_t> input_shape(const nn::Batch& batch) const;
   const nn::Head& head() const { return head_; }
 
  private:
   // In the order of use, which is the order in which the store gets their parameters.
   TransformerConfig config_;
-  Stem stem_;
+  const Mesh* mesh_;
+  std::optional<Stem> stem_;
   std::optional<nn::Rotary> rotary_;
   std::vector<Block> blocks_;
   std::optional<Readout> readout_;

@@ -75,6 +75,11 @@ struct TransformerConfig {
   int64_t outputs() const {
     return objective == Objective::classify ? std::ssize(classes) : vocabulary;
   }
+  /// Of the tokens, about.
+  double labelled_share(int64_t length) const {
+    if (objective == Objective::classify) return 1 / static_cast<double>(length);
+    return objective == Objective::masked_token ? 0.15 : 1 - 1 / static_cast<double>(length);
+  }
   /// A layer in this family's style. `scaling` multiplies the deviation.
   nn::LinearOptions linear(std::vector<nn::LinearOptions::Output> modules, int64_t inputs,
                            bool bias, double scaling = 1) const {

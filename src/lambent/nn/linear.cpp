@@ -50,6 +50,14 @@ Tensor expansion_backward(Parameter weight, const Tensor& x, const Tensor& of_y)
 Tensor contraction_backward(Parameter weight, const Tensor& x, const Tensor& of_y) {
   const Tensor w = weight.acquire();
   Tensor of_x = pooled_empty(x.sizes(), x.options());
+  if (weight.defers()) {
+    const Tensor whole = parallel::gather_features(of_y, w.size(0), weight.mesh().columns);
+    ops::matmul_into(of_x, whole, w);
+    weight.add_gradient([=](const Tensor& target, bool accumulate) {
+      ops::matmul_into(target, whole.t(), x, accumulate);
+    });
+    return of_x;
+  }
   weight.add_gradient([=, row = weight.mesh().columns](const Tensor& target, bool accumulate) {
     parallel::PanelGather panels(of_y, w.size(0), row);  // once, for both products
     for (int64_t i = 0; i < panels.count(); ++i) {

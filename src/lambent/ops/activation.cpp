@@ -73,7 +73,7 @@ Tensor activate(const Tensor& x, const Tensor& bias, Activation function, bool g
   const auto backward = [=](const Tensors& saved, const Tensors& given) {
     const Tensor of_out = dense(given[0]);
     Tensors result{pooled_empty(saved[0].sizes(), saved[0].options()),
-                   saved[1].defined() ? pooled_empty({columns}, at::kFloat) : Tensor()};
+                   saved[1].defined() ? pooled_empty({columns}, saved[1].options()) : Tensor()};
     table->activate_backward(arguments(saved, {}),
                              {array(of_out), array(result[0]), floats(result[1])});
     return result;

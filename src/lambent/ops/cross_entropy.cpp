@@ -63,7 +63,7 @@ Tensor softmax_rows(const Tensor& logits, const Tensor& labels, const Tensor& re
       .classes = logits.size(1),
       .logits = floats(logits),
       .stride = logits.stride(0),
-      .labels = labels.const_data_ptr<int64_t>(),
+      .labels = static_cast<const int64_t*>(labels.const_data_ptr()),
       .results = static_cast<kernels::SoftmaxRow*>(results.data_ptr()),
       .gradient = {array(gradient), scale ? gradient.stride(0) : 0},
       .scale = static_cast<float>(scale.value_or(1)),

@@ -34,7 +34,7 @@ void Dropout::check(int64_t tokens) const {
 
 kernels::Dropout Dropout::for_kernel() const {
   if (!on()) return {};
-  return {.token_keys = reinterpret_cast<const uint32_t*>(token_keys.const_data_ptr<int32_t>()),
+  return {.token_keys = static_cast<const uint32_t*>(token_keys.const_data_ptr()),
           .site = site,
           .threshold = dropout_threshold(probability),
           .scale = static_cast<float>(1 / (1 - probability))};

@@ -30,6 +30,7 @@ void combine_moments(const Tensor& moments, const NormOptions& options) {
   const int64_t ranks = options.group->size();
   const int64_t size = moments.numel();
   const Tensor all = all_gather(moments, *options.group);
+  if (moments.is_meta()) return;
   std::vector<float> shares;
   for (int64_t r = 0; r < ranks; ++r)
     shares.push_back(static_cast<float>(even_part(options.width, ranks, r).size()) /
@@ -166,13 +167,14 @@ NormResult norm(const Tensor& x, const Tensor& residual, const Tensor& weight, c
   if (table == nullptr || (dtype != at::kFloat && dtype != at::kBFloat16))
     return plain_norm(x, residual, given_vectors, options);
 
+  const auto wide = x.options().dtype(at::kFloat);
   const bool sums = residual.defined() || options.dropout.on();
   const Tensor input = dense(x);
   const Tensor addend = dense(residual);
   const Vectors v{dense(given_vectors.weight, at::kFloat), dense(given_vectors.bias, at::kFloat),
                   dense(gate, at::kFloat)};
-  const Tensor statistics = pooled_empty({rows, 2}, at::kFloat);
-  Tensors outputs{pooled_empty(x.sizes(), dtype)};
+  const Tensor statistics = pooled_empty({rows, 2}, wide);
+  Tensors outputs{pooled_empty(x.sizes(), wide.dtype(dtype))};
   const Tensor sum =
       sums
           ? outputs.emplace_back(pooled_empty(x.sizes(), (addend.defined() ? addend : x).options()))
@@ -187,12 +189,14 @@ NormResult norm(const Tensor& x, const Tensor& residual, const Tensor& weight, c
   const auto backward = [=, x_type = x.scalar_type(), has_residual = residual.defined()](
                             const Tensors& saved, const Tensors& given) {
     const Tensor& total = saved[1];
-    const Tensor of_out =
-        given[0].defined() ? dense(given[0]) : pooled_empty(total.sizes(), dtype).zero_();
+    const Tensor of_out = given[0].defined()
+                              ? dense(given[0])
+                              : pooled_empty(total.sizes(), wide.dtype(dtype)).zero_();
     const Tensor of_sum = sums ? dense(given[1]) : Tensor();
-    Tensors result{pooled_empty(total.sizes(), x_type), has_residual ? like(total) : Tensor(),
-                   like(saved[2]), like(saved[3]), like(saved[4])};
-    const Tensor means = is_split(options) ? pooled_empty({rows, 2}, at::kFloat) : Tensor();
+    Tensors result{pooled_empty(total.sizes(), wide.dtype(x_type)),
+                   has_residual ? like(total) : Tensor(), like(saved[2]), like(saved[3]),
+                   like(saved[4])};
+    const Tensor means = is_split(options) ? pooled_empty({rows, 2}, wide) : Tensor();
     for (const Segment& s : segments) {
       const kernels::NormGradients gradients{
           s.of(of_out),        s.of(of_sum),        s.of(result[0]),     s.of(result[1]),

@@ -38,7 +38,7 @@ Tensor laid_out_like(const Tensor& weight, const Tensor& x, at::ScalarType dtype
 }
 
 bool suits_kernels(const Tensor& x) {
-  return ops::kernels_for({x}) != nullptr && x.is_non_overlapping_and_dense();
+  return x.is_cpu() && ops::kernels_for({x}) != nullptr && x.is_non_overlapping_and_dense();
 }
 
 }  // namespace

@@ -41,9 +41,11 @@ Tensor Assembler::gather(const std::vector<int64_t>& wanted, const Tensors& valu
     for (const size_t holding : mine_[wanted[rank]])
       sent[rank] += parts.emplace_back(values[holding]).numel();
   }
-  Tensor flat = parts.size() == 1 ? dense(parts[0], at::kFloat)
-                                  : pooled_empty({std::reduce(sent.begin(), sent.end())}, options);
-  if (parts.size() > 1) at::cat_out(flat, parts);
+  const Pager::Pin pin = store_.pin(parts, Pager::kRead);
+  const bool borrows = parts.size() == 1 && !store_.options().pager;
+  Tensor flat = borrows ? dense(parts[0], at::kFloat)
+                        : pooled_empty({std::reduce(sent.begin(), sent.end())}, options);
+  if (!borrows && !parts.empty()) at::cat_out(flat, parts);
   if (!world.alone()) {
     if (own != kNone) {
       for (const auto& [rank, box] : all_[own]) received[rank] += box.size();

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "lambent/base/error.h"
+
 namespace lambent {
 namespace {
 
@@ -23,7 +25,7 @@ void Broker::add(const Store::Place& place, bool trains) {
 Tensor Broker::fetch(size_t weight) {
   const size_t bundle = weights_[weight].bundle;
   Bucket& bucket = *bundles_[bundle].bucket;
-  if (bucket.gathers() && (bundle != in_use_ || !gathered_.contains(bundle))) {
+  if (bucket.gathers() && bundle != in_use_) {
     ask(kGather, bundle);
     in_use_ = bundle;
   }
@@ -62,14 +64,14 @@ void Broker::end_pass(bool backward) {
     if (w.waiting) ask(kReduce, w.bundle);
     if (backward) w.expected = std::exchange(w.arrived, false);
   }
-  ask(kPassEnd);
+  ask(kPassEnd, backward ? 1 : 0);
 }
 
-void Broker::sum_gradients() {
+bool Broker::sum_gradients(bool for_step) {
   for (const Weight& w : weights_) {
     if (w.waiting) ask(kReduce, w.bundle);
   }
-  ask(kSums);
+  ask(for_step ? kStep : kSums);
   if (added_) reopen_sums();
   for (Bundle& bundle : bundles_) {
     if (!bundle.bucket->gradient.defined()) continue;
@@ -82,6 +84,7 @@ void Broker::sum_gradients() {
   }
   summed_ = true;
   added_ = false;
+  return std::exchange(uneven_, false);
 }
 
 void Broker::ask(Need need, size_t bundle) {
@@ -89,8 +92,17 @@ void Broker::ask(Need need, size_t bundle) {
     std::map<int64_t, std::set<size_t>> needs;
     for (const auto& theirs : host_.share({need, static_cast<int64_t>(bundle)}))
       needs[theirs[0]].insert(theirs[1]);
-    const bool all_wait = needs.begin()->first >= kPassEnd;
-    served = need < kPassEnd || (all_wait && needs.begin()->first == need);
+    const int64_t least = needs.begin()->first;
+    const bool alike = needs.size() == 1;
+    require(least != kMeet || alike,
+            "boost: the ranks ran different passes through shared batch norm; give all the same "
+            "number of batches, or pass batch_norm=\"local\".");
+    require(least < kWait || alike,
+            "boost: the ranks made different calls. All must step, save, "
+            "clip, and read .grad or a sharded model's state together.");
+    const bool all_wait = least >= kPassEnd;
+    uneven_ = uneven_ || (all_wait && !alike && needs[kPassEnd].contains(1));
+    served = need < kMeet || least == need;
     if (needs.contains(kGather)) gather(needs[kGather]);
     for (const size_t wanted : needs[kReduce]) reduce(bundles_[wanted]);
     if (!all_wait) continue;
@@ -111,8 +123,9 @@ void Broker::gather(const std::set<size_t>& wanted) {
     if (done) bundles_[bundle].bucket->release();
     return done;
   });
-  for (const size_t bundle : wanted) bundles_[*gathered_.insert(bundle).first].bucket->prefetch();
+  for (const size_t bundle : wanted) bundles_[*gathered_.insert(bundle).first].bucket->acquire();
   if (ahead != kNone) bundles_[*gathered_.insert(ahead).first].bucket->prefetch();
+  if (!wanted.contains(in_use_)) in_use_ = kNone;
 }
 
 void Broker::reduce(Bundle& bundle) {
@@ -145,6 +158,7 @@ void Broker::zero_stale(Bundle& bundle) {
     if (bucket.keeps_gradient()) {
       stretch(bucket.gradient_target(), weights_[i].range).zero_();
     } else if (own.size() > 0) {
+      const Pager::Pin pin = bucket.pin_gradient();
       stretch(bucket.gradient, {own.begin - owned.begin, own.end - owned.begin}).zero_();
     }
   }

@@ -31,11 +31,16 @@ class Broker {
 
   /// After a forward pass that fetched, and after each backward pass.
   void end_pass(bool backward);
-  /// Waits until all ranks call it. The holdings' gradients are then whole sums.
-  void sum_gradients();
+  /// Serves the others until all have called it.
+  void wait() { ask(kWait); }
+  /// Before a collective within a pass. Throws on all ranks if one has no such pass to run.
+  void meet() { ask(kMeet); }
+  /// Waits until all ranks call it. The holdings' gradients are then whole sums. Returns whether
+  /// the ranks' numbers of backward passes differed.
+  bool sum_gradients(bool for_step);
 
  private:
-  enum Need : uint8_t { kGather, kReduce, kPassEnd, kSums };
+  enum Need : uint8_t { kGather, kReduce, kMeet, kPassEnd, kWait, kSums, kStep };
   struct Weight {
     size_t bundle;
     Range range;
@@ -74,6 +79,7 @@ class Broker {
   std::map<std::pair<size_t, size_t>, size_t> successors_;
 
   Bucket* reducing_ = nullptr;
+  bool uneven_ = false;  // a rank has waited out another's pass since the last sums
   bool summed_ = false;  // kept gradients hold sums over the ranks, not this rank's terms
   bool added_ = false;   // since then, on any rank
 };

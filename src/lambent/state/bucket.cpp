@@ -2,42 +2,51 @@
 
 namespace lambent {
 
-Bucket::Bucket(int64_t size, const at::TensorOptions& compute, bool trains, Sharding sharding)
-    : size_(round_up(size, 32 * sharding.parts.size() * sharding.replicas.size())),
-      sharding_(std::move(sharding)) {
+Bucket::Bucket(int64_t size, const at::TensorOptions& compute, bool trains, Sharding sharding,
+               Pager* pager)
+    : sharding_(std::move(sharding)), pager_(pager) {
   const auto& [parts, replicas, stage] = sharding_;
   if (replicas.alone() || !trains) sharding_.stage = 0;
-  const Range part = even_part(size_, parts.size(), parts.rank());
-  const Range own =
-      stage > 0 ? even_part(part.size(), replicas.size(), replicas.rank()) : Range{0, part.size()};
-  owned_ = {part.begin + own.begin, part.begin + own.end};
-  const auto owned_of = [&](const Tensor& x) { return x.slice(0, own.begin, own.end); };
+  const BucketSizes sizes(size, parts.size(), replicas.size(), stage);
+  size_ = sizes.whole;
+  const int64_t offset = stage > 0 ? replicas.rank() * sizes.owned : 0;
+  owned_ = {parts.rank() * sizes.part + offset, parts.rank() * sizes.part + offset + sizes.owned};
+  const auto owned_of = [&](const Tensor& x) { return x.narrow(0, offset, sizes.owned); };
+  const auto allocate = [&](int64_t count, at::ScalarType dtype, Pager::Kind kind) {
+    return pager != nullptr ? pager->allocate(count, dtype, kind)
+                            : pooled_empty({count}, compute.dtype(dtype));
+  };
 
-  part_ = pooled_empty({part.size()}, compute);
+  part_ = allocate(sizes.part, compute.dtype().toScalarType(), Pager::kWeights);
   if (!gathers()) whole_ = part_;
   weight = owned_of(part_);
   if (!trains) return;
-  const auto fp32 = compute.dtype(at::kFloat);
   if (part_.scalar_type() != at::kFloat)
-    copy = std::exchange(weight, pooled_empty({own.size()}, fp32));
-  sums_ = pooled_empty({stage == 2 ? own.size() : part.size()}, fp32);
+    copy = std::exchange(weight, allocate(sizes.owned, at::kFloat, Pager::kState));
+  sums_ = allocate(sizes.sums, at::kFloat, Pager::kGradients);
   gradient = stage == 2 ? sums_ : owned_of(sums_);
   if (keeps_gradient()) target_ = sums_;
 }
 
 Transfer Bucket::publish() const {
   if (sharding_.stage == 0) return {};
-  return sharding_.replicas.all_gather(part_, copy.defined() ? copy : weight, Group::kOverlap);
+  const Pager::Pin pin = Pager::pin(pager_, {part_}, Pager::kWrite);
+  return sharding_.replicas.all_gather(part_, copy.defined() ? copy : weight,
+                                       pager_ != nullptr ? Group::kNow : Group::kOverlap);
 }
 
 void Bucket::prefetch() {
   if (whole_.defined()) return;
-  whole_ = pooled_empty({size_}, part_.options());
-  gathering_ = sharding_.parts.all_gather(whole_, part_, Group::kOverlap);
+  pager_ != nullptr ? pager_->prefetch({part_}) : start_gathering(part_);
+}
+
+void Bucket::start_gathering(const Tensor& part) {
+  whole_ = sharding_.parts.alone() ? part : pooled_empty({size_}, part.options());
+  gathering_ = sharding_.parts.all_gather(whole_, part, Group::kOverlap);
 }
 
 const Tensor& Bucket::acquire() {
-  prefetch();
+  if (!whole_.defined()) start_gathering(pager_ != nullptr ? pager_->snapshot(part_) : part_);
   gathering_.wait();
   return whole_;
 }
@@ -47,7 +56,8 @@ void Bucket::release() {
   if (gathers()) whole_.reset();
 }
 
-const Tensor& Bucket::gradient_target() {
+const Tensor& Bucket::gradient_target(bool first) {
+  if (pager_ != nullptr && !first) pager_->prefetch({sums_});
   if (!target_.defined()) target_ = pooled_empty({size_}, sums_.options());
   return target_;
 }
@@ -57,17 +67,20 @@ void Bucket::start_reduction(bool first, bool last) {
     Tensor x = std::exchange(target_, {});
     const auto scatter = [&](const Group& group) {
       const int64_t size = x.numel() / group.size();
-      const Tensor part =
-          first && size == sums_.numel() ? sums_ : pooled_empty({size}, x.options());
+      const Tensor part = first && size == sums_.numel() && pager_ == nullptr
+                              ? sums_
+                              : pooled_empty({size}, x.options());
       legs_.emplace_back([group, part, whole = std::exchange(x, part)] {
         return group.reduce_scatter(part, whole, Group::kOverlap);
       });
     };
-    if (gathers()) scatter(sharding_.parts);
+    if (!sharding_.parts.alone()) scatter(sharding_.parts);
     if (sharding_.stage == 2) scatter(sharding_.replicas);
-    if (!first) {
-      legs_.emplace_back([sums = sums_, x] {
-        sums.add_(x);
+    if (!x.is_same(sums_)) {
+      legs_.emplace_back([this, x, first] {
+        const Pager::Pin pin =
+            Pager::pin(pager_, {sums_}, first ? Pager::kOverwrite : Pager::kWrite);
+        first ? sums_.copy_(x) : sums_.add_(x);
         return Transfer();
       });
     }

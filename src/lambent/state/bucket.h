@@ -4,6 +4,7 @@
 
 #include "lambent/base/arithmetic.h"
 #include "lambent/mesh/group.h"
+#include "lambent/state/pager.h"
 
 namespace lambent {
 
@@ -17,30 +18,48 @@ struct Sharding {
   int64_t stage = 0;
 };
 
+/// A bucket's elements on a rank, given the sizes of the groups of its Sharding.
+struct BucketSizes {
+  BucketSizes(int64_t elements, int64_t parts, int64_t replicas, int64_t stage)
+      : whole(round_up(elements, 32 * parts * replicas)),
+        part(whole / parts),
+        owned(stage > 0 ? part / replicas : part),
+        sums(stage == 2 ? owned : part) {}
+
+  int64_t whole;  ///< with padding
+  int64_t part;   ///< of the weights for compute
+  int64_t owned;  ///< of the fp32 weights and the optimizer's state
+  int64_t sums;   ///< of the gradient
+};
+
 /// Neighbouring parameters as one flat array, which travels as a unit.
 class Bucket {
  public:
-  /// Without `trains`, only the compute form is kept.
-  Bucket(int64_t size, const at::TensorOptions& compute, bool trains, Sharding sharding);
+  /// Without `trains`, only the compute form is kept. With a pager, all that is kept is its.
+  Bucket(int64_t size, const at::TensorOptions& compute, bool trains, Sharding sharding,
+         Pager* pager = nullptr);
 
   /// The stretch that this rank updates, and its fp32 weights, its gradient and its copy for
   /// compute. The copy is undefined where compute uses the weights themselves.
   Range owned() const { return owned_; }
   Tensor weight, gradient, copy;
+  [[nodiscard]] Pager::Pin pin_gradient() const {
+    return Pager::pin(pager_, {gradient}, Pager::kWrite);
+  }
   /// False on all but one of the ranks that own the same stretch.
   bool counted() const { return sharding_.stage > 0 || sharding_.replicas.rank() == 0; }
 
   /// Starts to bring the owned stretch's new values to the replicas.
   Transfer publish() const;
 
-  bool gathers() const { return !sharding_.parts.alone(); }
+  bool gathers() const { return !sharding_.parts.alone() || pager_ != nullptr; }
   void prefetch();
   /// The whole array, in the compute type.
   const Tensor& acquire();
   void release();
 
   /// Where the whole gradient goes. It lasts for the step, or only until it is reduced.
-  const Tensor& gradient_target();
+  const Tensor& gradient_target(bool first = true);
   bool keeps_gradient() const { return !gathers() && sharding_.stage < 2; }
   /// Starts to sum a finished micro-batch's gradient over the ranks.
   void start_reduction(bool first, bool last);
@@ -50,8 +69,11 @@ class Bucket {
   void count_sum_once();
 
  private:
-  int64_t size_;
+  void start_gathering(const Tensor& part);
+
+  int64_t size_ = 0;
   Sharding sharding_;
+  Pager* pager_;
   Range owned_;
   Tensor part_, whole_;  // in the compute type
   Transfer gathering_;

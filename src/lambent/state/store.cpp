@@ -1,9 +1,11 @@
 #include "lambent/state/store.h"
 
+#include <ATen/core/grad_mode.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "lambent/base/error.h"
 #include "lambent/tensor/autograd.h"
@@ -11,15 +13,21 @@
 namespace lambent {
 namespace {
 
-Sharding sharding_for(const Mesh& mesh, bool vectors) {
-  const int64_t zero = mesh.layout.zero;
-  // Vectors are too small to be worth a gather each time that they are used.
-  if (vectors) return {.replicas = mesh.holders, .stage = zero > 0 || !mesh.rows.alone() ? 1 : 0};
-  if (zero == 3) return {.parts = mesh.holders};
-  return {mesh.rows, mesh.replicas, zero};
+Group group_of(const Mesh& mesh, ShardingRule::Ranks ranks) {
+  return std::array{Group(), mesh.rows, mesh.replicas, mesh.holders}[ranks];
 }
 
 }  // namespace
+
+ShardingRule::ShardingRule(const Layout& layout, bool vectors, bool offloads)
+    : parts(kRows), replicas(kReplicas), stage(offloads ? 2 : layout.zero) {
+  if (vectors) {  // too small to be worth a gather each time that they are used
+    std::tie(parts, replicas) = std::pair(kAlone, kHolders);
+    stage = layout.zero > 0 || layout.rows > 1 ? 1 : 0;
+  } else if (layout.zero == 3) {
+    std::tie(parts, replicas, stage) = std::tuple(kHolders, kAlone, 0);
+  }
+}
 
 Tensor Parameter::acquire() const {
   if (store_ == nullptr) return {};
@@ -31,25 +39,29 @@ Tensor Parameter::acquire() const {
   return entry.in(bucket.acquire());
 }
 
+bool Parameter::defers() const { return store_->deferred_ && !store_->entries_[index_].apart; }
+
 void Parameter::add_gradient(const GradientWork& work) const {
-  Store::Entry& entry = store_->entries_[index_];
-  Store::Bundle& bundle = store_->bundles_[entry.bundle];
-  require(store_->pass_.trains && entry.given < entry.uses, "a gradient came for ",
-          store_->tensors_[entry.pieces[0].tensor].name,
-          " outside a training pass, or more often than its weight is tied.");
-  const bool kept = bundle.bucket.keeps_gradient() && !store_->pass_.first;
-  work(entry.in(bundle.bucket.gradient_target()), entry.given++ > 0 || kept);
-  if (--bundle.missing == 0) store_->reduce(bundle.bucket);
+  if (defers()) {
+    store_->deferred_->emplace_back(*this, work);
+  } else {
+    store_->take_gradient(store_->entries_[index_], work);
+  }
 }
 
 void Parameter::add_gradient(const Tensor& gradient) const {
-  add_gradient([&](const Tensor& target, bool accumulate) {
+  add_gradient([gradient](const Tensor& target, bool accumulate) {
     accumulate ? target.add_(gradient) : target.copy_(gradient);
   });
 }
 
-Parameter Parameter::tied() const {
-  ++store_->entries_[index_].uses;
+Parameter Parameter::for_head(bool tied) const {
+  Store::Entry& entry = store_->entries_[index_];
+  const bool stages = mesh().layout.pipeline > 1;
+  entry.uses = tied && !stages ? 2 : 1;
+  entry.apart = stages;
+  entry.twin = tied && stages;
+  entry.here = entry.here || mesh().last_stage();
   return *this;
 }
 
@@ -82,7 +94,7 @@ Parameter Store::declare(const LogicalTensor& tensor) {
 
 Parameter Store::declare(std::vector<Piece> pieces) {
   require(bundles_.empty(), "a parameter was declared after the store was allocated.");
-  Entry entry{.shape = {0}};
+  Entry entry{.shape = {0}, .here = here_};
   for (Piece& piece : pieces) {
     piece.offset = std::exchange(entry.size, entry.size + piece.box.size());
     entry.shape[0] += piece.box.rows.size();
@@ -93,32 +105,34 @@ Parameter Store::declare(std::vector<Piece> pieces) {
   return {*this, entries_.size() - 1};
 }
 
-void Store::allocate() {
-  if (!bundles_.empty()) return;
+Store::Outline Store::outline() const {
   // Large enough to hide a collective's latency, and small beside a rank's share of the model.
   int64_t total = 0;
-  for (const Entry& entry : entries_) total += entry.size;
+  for (const Entry& entry : entries_) total += entry.here ? entry.size : 0;
   const int64_t capacity = std::clamp<int64_t>(total / 64, 1 << 12, 1 << 23);
 
-  std::map<at::ScalarType, std::vector<size_t>> vectors;
-  std::vector<size_t> matrices;
-  int64_t filled = 0;
+  std::map<at::ScalarType, Outline::Array> vectors;
+  std::vector<Outline::Array> arrays;
   for (size_t i = 0; i < entries_.size(); ++i) {
-    const at::ScalarType dtype = compute_type(entries_[i]);
-    if (entries_[i].vector()) {
-      vectors[dtype].push_back(i);
-      continue;
-    }
-    if (filled + entries_[i].size > capacity ||
-        (!matrices.empty() && dtype != compute_type(entries_[matrices[0]]))) {
-      add_bundle(std::exchange(matrices, {}));
-      filled = 0;
-    }
-    matrices.push_back(i);
-    filled += entries_[i].size;
+    const Entry& entry = entries_[i];
+    if (!entry.here) continue;
+    const Outline::Array fresh{0, compute_type(entry), entry.vector(), entry.twin};
+    const bool joins = !arrays.empty() && arrays.back().elements + entry.size <= capacity &&
+                       arrays.back().dtype == fresh.dtype && !entry.apart &&
+                       !entries_[arrays.back().parameters[0]].apart;
+    if (!entry.vector() && !joins) arrays.push_back(fresh);
+    Outline::Array& array =
+        entry.vector() ? vectors.try_emplace(fresh.dtype, fresh).first->second : arrays.back();
+    array.elements += round_up(entry.size, 32);
+    array.parameters.push_back(i);
   }
-  add_bundle(std::move(matrices));
-  for (const auto& [dtype, entries] : vectors) add_bundle(entries);
+  for (const auto& [dtype, array] : vectors) arrays.push_back(array);
+  return {arrays};
+}
+
+void Store::allocate() {
+  if (!bundles_.empty()) return;
+  for (const Outline::Array& array : outline().buckets) add_bundle(array);
 }
 
 at::ScalarType Store::compute_type(const Entry& entry) const {
@@ -131,17 +145,20 @@ Store::Place Store::place_of(const Parameter& parameter) {
   return {&bundles_.at(entry.bundle).bucket, {entry.offset, entry.offset + entry.size}};
 }
 
-void Store::add_bundle(std::vector<size_t> entries) {
-  if (entries.empty()) return;
-  int64_t size = 0;
-  for (const size_t i : entries) {
+void Store::add_bundle(const Outline::Array& array) {
+  const std::vector<size_t>& entries = array.parameters;
+  for (int64_t offset = 0; const size_t i : entries) {
     entries_[i].bundle = bundles_.size();
-    entries_[i].offset = std::exchange(size, size + round_up(entries_[i].size, 32));
+    entries_[i].offset = std::exchange(offset, offset + round_up(entries_[i].size, 32));
   }
-  const bool vectors = entries_[entries[0]].vector();
-  const auto compute = at::device(options_.device).dtype(compute_type(entries_[entries[0]]));
-  bundles_.push_back({{size, compute, options_.trains, sharding_for(mesh_, vectors)}, entries});
-
+  Pager* pager = array.vectors ? nullptr : options_.pager.get();
+  const ShardingRule rule(mesh_.layout, array.vectors, pager != nullptr);
+  bundles_.push_back({{array.elements,
+                       at::device(options_.device).dtype(array.dtype),
+                       options_.trains,
+                       {group_of(mesh_, rule.parts), group_of(mesh_, rule.replicas), rule.stage},
+                       pager},
+                      entries});
   const Bucket& bucket = bundles_.back().bucket;
   for (const size_t i : entries) {
     for (Piece whole : entries_[i].pieces) {
@@ -149,7 +166,7 @@ void Store::add_bundle(std::vector<size_t> entries) {
       for (const Piece& piece : whole.within(bucket.owned().size())) {
         const auto part = [&](const Tensor& x) { return x.defined() ? piece.in(x).flatten() : x; };
         holdings_.push_back({piece, part(bucket.weight), part(bucket.gradient), part(bucket.copy),
-                             bucket.counted()});
+                             bucket.counted() && !(array.twin && mesh_.last_stage())});
       }
     }
   }
@@ -157,12 +174,14 @@ void Store::add_bundle(std::vector<size_t> entries) {
 
 bool Store::splits_tensors() const {
   return !mesh_.world.alone() &&
-         (mesh_.layout.zero > 0 || mesh_.replicas.size() < mesh_.world.size());
+         (mesh_.layout.zero > 0 || options_.pager || mesh_.replicas.size() < mesh_.world.size());
 }
 
 void Store::fill(const std::function<Tensor(const Piece&)>& values) {
   allocate();
+  Pager::Pin held;  // until the next is pinned, since neighbours share their memory
   for (const Holding& holding : holdings_) {
+    held = pin({holding.weight, holding.copy}, Pager::kWrite);
     const Tensor source = values(holding.piece);
     holding.weight.view(source.sizes()).copy_(source);
     if (holding.copy.defined()) holding.copy.copy_(holding.weight);
@@ -190,47 +209,90 @@ void Store::move_to(size_t bundle) {
   if (!trail_.empty()) bundles_[trail_.back()].bucket.release();
   trail_.push_back(bundle);
   bundles_[bundle].bucket.prefetch();
-  const std::vector<size_t>& last = trails_[pass_.trains ? 1 : 0];
+  const std::vector<size_t>& last = trails_[pass_];
   if (trail_.size() < last.size() && last[trail_.size() - 1] == bundle)
     bundles_[last[trail_.size()]].bucket.prefetch();
 }
 
-void Store::begin(const Pass& pass) {
-  pass_ = pass;
-  for (Bundle& bundle : bundles_) bundle.missing = 0;
-  for (Entry& entry : entries_) {
-    entry.given = 0;
-    bundles_.at(entry.bundle).missing += pass.trains ? entry.uses : 0;
+void Store::expect_gradients(int64_t passes) {
+  passes_ = passes;
+  completed_ = 0;
+  for (Bundle& bundle : bundles_) {
+    bundle.passes = 0;
+    await_gradients(bundle);
   }
 }
 
-void Store::reduce(Bucket& bucket) {
+void Store::await_gradients(Bundle& bundle) {
+  bundle.missing = 0;
+  for (const size_t i : bundle.entries) {
+    entries_[i].given = 0;
+    bundle.missing += entries_[i].uses;
+  }
+}
+
+void Store::begin(Pass pass, bool defers) {
+  pass_ = pass;
+  if (defers) deferred_.emplace();
+}
+
+void Store::take_gradient(Entry& entry, const GradientWork& work) {
+  Bundle& bundle = bundles_[entry.bundle];
+  require(bundle.passes < passes_ && entry.given < entry.uses, "a gradient came for ",
+          tensors_[entry.pieces[0].tensor].name,
+          " outside a training pass, or more often than its weight is tied.");
+  const bool kept = bundle.bucket.keeps_gradient() && bundle.passes > 0;
+  work(entry.in(bundle.bucket.gradient_target(bundle.passes == 0)), entry.given++ > 0 || kept);
+  if (--bundle.missing == 0) reduce(bundle);
+}
+
+void Store::reduce(Bundle& bundle) {
   // Those that hold a whole gradient move on first, so that there are never more than two.
   std::erase_if(reducing_, [](Bucket* earlier) {
     return !earlier->keeps_gradient() && !earlier->advance_reduction();
   });
-  bucket.start_reduction(pass_.first, pass_.last);
-  reducing_.push_back(&bucket);
+  ++bundle.passes;
+  bundle.bucket.start_reduction(bundle.passes == 1, bundle.passes == passes_);
+  reducing_.push_back(&bundle.bucket);
+  await_gradients(bundle);
 }
 
-void Store::end() {
-  for (size_t i = 0; i < entries_.size() && pass_.trains; ++i) {
-    while (entries_[i].given < entries_[i].uses) {  // the pass did not use it
-      Parameter(*this, i).add_gradient([](const Tensor& target, bool accumulate) {
+Store::Deferred Store::end() {
+  trails_[pass_] = std::exchange(trail_, {});
+  for (Bundle& bundle : bundles_) bundle.bucket.release();
+  return std::exchange(deferred_, std::nullopt).value_or(Deferred());
+}
+
+void Store::complete_gradients(Deferred deferred) {
+  const at::NoGradGuard no_grad;
+  for (auto& [parameter, work] : deferred)
+    take_gradient(entries_[parameter.index_], std::exchange(work, nullptr));
+  for (Entry& entry : entries_) {
+    while (entry.here && bundles_[entry.bundle].passes == completed_ && entry.given < entry.uses) {
+      take_gradient(entry, [](const Tensor& target, bool accumulate) {  // the pass did not use it
         if (!accumulate) target.zero_();
       });
     }
   }
-  trails_[pass_.trains ? 1 : 0] = trail_;
-  abandon();
+  finish_reductions();
+  if (++completed_ < passes_) return;
+  for (const Entry& entry : entries_) {
+    if (!entry.twin || !entry.here) continue;
+    const Bucket& bucket = bundles_[entry.bundle].bucket;
+    const Pager::Pin held = bucket.pin_gradient();
+    mesh_.ends.all_reduce(bucket.gradient);
+  }
+}
+
+void Store::finish_reductions() {
+  while (!reducing_.empty())
+    std::erase_if(reducing_, [](Bucket* bucket) { return !bucket->advance_reduction(); });
 }
 
 void Store::abandon() {
-  while (!reducing_.empty())
-    std::erase_if(reducing_, [](Bucket* bucket) { return !bucket->advance_reduction(); });
-  for (Bundle& bundle : bundles_) bundle.bucket.release();
-  trail_.clear();
-  pass_ = {};
+  finish_reductions();
+  end();
+  trails_[pass_].clear();
 }
 
 }  // namespace lambent

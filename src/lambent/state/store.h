@@ -14,6 +14,15 @@ class Store;
 /// Writes a gradient into `target`, or adds it there if `accumulate`. The target is fp32.
 using GradientWork = std::function<void(const Tensor& target, bool accumulate)>;
 
+/// Which ranks share a bucket, and at what stage of ZeRO; see Sharding.
+struct ShardingRule {
+  enum Ranks : uint8_t { kAlone, kRows, kReplicas, kHolders };
+  Ranks parts, replicas;
+  int64_t stage;
+
+  ShardingRule(const Layout& layout, bool vectors, bool offloads);
+};
+
 /// A layer's handle on a weight. The layer fetches the weight each time it needs it, keeps it no
 /// longer, and hands back the gradient as work, so the store alone decides where they live. These
 /// calls may be collectives: all ranks make them in the same order, whatever their data.
@@ -26,11 +35,14 @@ class Parameter {
 
   /// A matrix in the store's compute type, or an fp32 vector.
   Tensor acquire() const;
-  /// Once in each backward pass, and once more for each tied().
+  /// Once in each backward pass, and once more if it is tied. If the pass defers(), the work is
+  /// done later, so it must hold all that it needs.
   void add_gradient(const GradientWork& work) const;
   void add_gradient(const Tensor& gradient) const;
-  /// The same weight, for a second layer.
-  Parameter tied() const;
+  bool defers() const;
+  /// This weight, for the head on the last stage, whose gradient is never deferred. If `tied`, it
+  /// is also the first stage's embedding.
+  Parameter for_head(bool tied) const;
 
   /// acquire(), as a tensor whose gradient autograd brings here. Undefined for an empty handle.
   Tensor tracked() const;
@@ -61,13 +73,12 @@ class Store {
     at::Device device = at::kCPU;
     at::ScalarType dtype = at::kFloat;  ///< of matrices, for compute
     bool trains = true;                 ///< otherwise only the compute form is kept
+    std::shared_ptr<Pager> pager;       ///< to offload all but the vectors
   };
 
-  /// A forward pass on one micro-batch, with its backward pass if it `trains`.
-  struct Pass {
-    bool trains = false;
-    bool first = true, last = true;  ///< of its step
-  };
+  /// A stretch of work on one micro-batch.
+  enum Pass : uint8_t { kForward, kBackward, kScore };
+  using Deferred = std::vector<std::pair<Parameter, GradientWork>>;
 
   explicit Store(const Options& options, Mesh mesh = {});
   Store(const Store&) = delete;
@@ -81,6 +92,21 @@ class Store {
   Parameter declare(std::vector<Piece> pieces);
   /// A parameter that is this column's even share of a tensor's rows.
   Parameter declare(const LogicalTensor& tensor);
+  /// What is declared from now on lives here, or only on another stage of the pipeline.
+  void declare_here(bool here) { here_ = here; }
+
+  /// The buckets that the declarations make, without their memory.
+  struct Outline {
+    struct Array {
+      int64_t elements = 0;
+      at::ScalarType dtype;
+      bool vectors = false;
+      bool twin = false;  ///< the other end of the pipeline has it too
+      std::vector<size_t> parameters;
+    };
+    std::vector<Array> buckets;
+  };
+  Outline outline() const;
   /// Ends the declarations. A second call does nothing.
   void allocate();
 
@@ -104,11 +130,20 @@ class Store {
   /// Call after changing the holdings' weights and copies.
   void publish();
 
-  void begin(const Pass& pass);
-  /// After a step's last pass, the holdings' gradients are summed over its passes and the ranks.
-  void end();
-  /// Instead of end(), for a pass that `pulse` broke off on all ranks.
+  /// Starts a step of so many backward passes.
+  void expect_gradients(int64_t passes);
+  void begin(Pass pass, bool defers = false);
+  Deferred end();
+  /// After each backward pass, in their order, with what it deferred. After the step's last, the
+  /// holdings' gradients are summed over its passes and the ranks.
+  void complete_gradients(Deferred deferred);
+  /// For a pass that `pulse` broke off on all ranks.
   void abandon();
+
+  /// Holdings, and views of them, may be touched only while they are pinned.
+  [[nodiscard]] Pager::Pin pin(const Tensors& tensors, Pager::Access access) const {
+    return Pager::pin(options_.pager.get(), tensors, access);
+  }
 
   /// Called before each fetch of a matrix, when the weights are whole and all ranks are at the
   /// same point. It may throw.
@@ -124,6 +159,9 @@ class Store {
     int64_t uses = 1, given = 0;  // gradients in a pass
     size_t bundle = 0;
     int64_t offset = 0;
+    bool here = true;
+    bool apart = false;  // the head's, on a pipeline: a bucket to itself
+    bool twin = false;
     Tensor borrowed;
 
     bool vector() const { return shape.size() == 1; }
@@ -134,12 +172,16 @@ class Store {
     Bucket bucket;
     std::vector<size_t> entries;
     int64_t missing = 0;  // gradients in this pass
+    int64_t passes = 0;   // complete in this step
   };
 
   at::ScalarType compute_type(const Entry& entry) const;
-  void add_bundle(std::vector<size_t> entries);
+  void add_bundle(const Outline::Array& array);
+  void take_gradient(Entry& entry, const GradientWork& work);
+  void await_gradients(Bundle& bundle);
   void move_to(size_t bundle);
-  void reduce(Bucket& bucket);
+  void reduce(Bundle& bundle);
+  void finish_reductions();
 
   Options options_;
   Mesh mesh_;
@@ -149,11 +191,14 @@ class Store {
   std::deque<Bundle> bundles_;
   std::vector<Holding> holdings_;
 
-  Pass pass_;
+  bool here_ = true;
+  Pass pass_ = kForward;
+  int64_t passes_ = 0, completed_ = 0;  // backward passes in this step
+  std::optional<Deferred> deferred_;
   /// The gathered buckets in the order of use: in this pass, and in the last of each kind, which
   /// tells what to prefetch.
   std::vector<size_t> trail_;
-  std::array<std::vector<size_t>, 2> trails_;
+  std::array<std::vector<size_t>, 3> trails_;
   std::vector<Bucket*> reducing_;
 };
 

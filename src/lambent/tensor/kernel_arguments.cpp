@@ -6,7 +6,25 @@
 
 namespace lambent::ops {
 
+namespace {
+
+/// On the meta device an operation makes the tensors that it would for a kernel, and does no work.
+constexpr kernels::Table kIdle{
+    .matmul = [](const kernels::Matmul&) {},
+    .attention = [](const kernels::Attention&) {},
+    .attention_backward = [](const kernels::Attention&, const kernels::AttentionGradients&) {},
+    .norm = [](const kernels::Norm&) {},
+    .norm_backward = [](const kernels::Norm&, const kernels::NormGradients&) {},
+    .activate = [](const kernels::Activate&) {},
+    .activate_backward = [](const kernels::Activate&, const kernels::ActivateGradients&) {},
+    .rotate = [](const kernels::Rotate&) {},
+    .cross_entropy = [](const kernels::CrossEntropy&) {},
+    .sum_rows = [](const kernels::SumRows&) {}};
+
+}  // namespace
+
 const kernels::Table* kernels_for(std::initializer_list<std::reference_wrapper<const Tensor>> all) {
+  if (all.begin()->get().is_meta() && kernels::cpu_table() != nullptr) return &kIdle;
   for (const Tensor& x : all) {
     if (!x.defined()) continue;
     const bool known_type = x.scalar_type() == at::kFloat || x.scalar_type() == at::kBFloat16;

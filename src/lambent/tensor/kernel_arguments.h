@@ -18,7 +18,9 @@ inline kernels::Array array(const Tensor& x) {
   return {x.data_ptr(), x.scalar_type() == at::kBFloat16};
 }
 
-inline float* floats(const Tensor& x) { return x.defined() ? x.data_ptr<float>() : nullptr; }
+inline float* floats(const Tensor& x) {
+  return x.defined() && !x.is_meta() ? x.data_ptr<float>() : nullptr;
+}
 
 /// x is [batch, heads, length, width], with a contiguous last dim.
 inline kernels::Heads heads(const Tensor& x) {

@@ -80,6 +80,15 @@ Classes named_after(const Classes& classes, const std::vector<io::LabelFile>& fi
   return renames ? own : classes;
 }
 
+void refuse_stray_numbers(const Classes& classes, const std::vector<io::LabelFile>& files) {
+  const Classes own = classes_in(files);
+  const bool named = !are_unnamed(classes) && !std::ranges::all_of(classes, is_number);
+  require(!named || 2 * own.size() >= classes.size() || !std::ranges::all_of(own, is_number),
+          "the data's labels are ", own.size(), " numbers, but the model has ", classes.size(),
+          " named classes, ", excerpt(classes),
+          "; add --new-head, or label the data with those names.");
+}
+
 uint64_t ClassLabels::add(const Path& examples, int64_t count, const Classes& classes) {
   const io::LabelFile& file = files_.emplace_back(examples);
   require(file.size() == count, io::sidecar(examples, "labels").string(), " has ", file.size(),

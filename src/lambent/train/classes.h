@@ -14,6 +14,10 @@ Classes classes_in(const std::vector<io::LabelFile>& files);
 /// The model's classes. If they have no names, and the data names as many, they take those.
 Classes named_after(const Classes& classes, const std::vector<io::LabelFile>& files);
 
+/// Throws if the data has only numbers, for fewer than half of a model's named classes. Such as
+/// the digits 0 to 9 are unlikely to mean ImageNet's first ten.
+void refuse_stray_numbers(const Classes& classes, const std::vector<io::LabelFile>& files);
+
 /// The class of each example in some files.
 class ClassLabels {
  public:

@@ -8,6 +8,8 @@
 #include "lambent/io/token_files.h"
 #include "lambent/kernels/dispatch.h"
 #include "lambent/models/pretrained.h"
+#include "lambent/models/stages.h"
+#include "lambent/plan/planner.h"
 
 namespace lambent {
 
@@ -66,18 +68,18 @@ int64_t context_for(std::optional<int64_t> context, const std::vector<Path>& fil
 }
 
 Layout layout_for(const LayoutOptions& options, const models::TransformerConfig& config,
-                  std::optional<int64_t> ranks) {
+                  std::optional<int64_t> ranks, int64_t context) {
   Layout layout = layout_for(options, ranks);
-  const int64_t narrowest =
-      std::min({config.image ? config.image->patch_values() : config.vocabulary, config.width,
-                config.embedding_width, config.mlp_width});
-  std::vector<int64_t> fitting = divisors(config.heads);
-  std::erase_if(fitting, [&](int64_t columns) { return columns > narrowest; });
+  const std::vector<int64_t> fitting = plan::possible_columns(config);
   require(std::ranges::count(fitting, layout.columns) > 0, "--tensor ", options.tensor, " splits ",
           config.heads % layout.columns != 0 ? concat("the ", config.heads, " attention heads")
-                                             : concat("a size of ", narrowest),
+                                             : "a size that is too small",
           " over ", layout.columns, " columns; use ", alternatives(fitting), " columns.");
   ulysses_degree(layout.sequence_mode, layout.sequence, config.heads / layout.columns, 1);
+  require(layout.pipeline <= config.layers + 1, "--pipeline ", layout.pipeline,
+          " is more stages than the ", config.layers, " blocks and the head; use ",
+          config.layers + 1, " or fewer.");
+  layout.first_blocks = models::first_blocks(config, layout.pipeline, context);
   return layout;
 }
 

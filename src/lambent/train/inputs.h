@@ -32,8 +32,9 @@ models::TransformerConfig config_for(const Path& model, std::optional<int64_t> c
 int64_t context_for(std::optional<int64_t> context, const std::vector<Path>& files,
                     const models::TransformerConfig& config);
 
-/// Also throws, with the values that would work, if the model cannot be split so.
+/// Also throws, with the values that would work, if the model cannot be split so. The context
+/// balances the stages of a pipeline.
 Layout layout_for(const LayoutOptions& options, const models::TransformerConfig& config,
-                  std::optional<int64_t> ranks);
+                  std::optional<int64_t> ranks, int64_t context = 1024);
 
 }  // namespace lambent

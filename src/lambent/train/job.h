@@ -1,6 +1,5 @@
 #pragma once
 
-#include "lambent/plan/memory.h"
 #include "lambent/train/inputs.h"
 #include "lambent/train/micro_batches.h"
 #include "lambent/train/recipe.h"
@@ -16,7 +15,6 @@ struct Learner {
   /// From the model that the run starts with, and from its own result.
   std::function<void(const Path& folder)> load, reload;
   std::function<void(const Path& folder)> save;
-  plan::ActivationBytes activations;
 };
 
 /// A training run as far as it can be settled without its weights or its ranks: the checked input,
@@ -28,6 +26,7 @@ struct TrainJob {
 
   TrainOptions options;
   Inputs inputs;
+  std::optional<models::TransformerConfig> config;  ///< unless the model is the one for video
   Layout layout;
   std::vector<Stage> stages;
   std::vector<std::string> remarks;  ///< what a user should know of the task and the data

@@ -19,8 +19,8 @@ MicroBatches micro_batches(const Store& store, const models::Transformer& model,
                            const Reading& reading, std::function<nn::Example(int64_t)> example,
                            bool recompute) {
   const Deal deal(reading, store.mesh());
-  const auto run = [=, &store, &model, example = std::move(example),
-                    seed = reading.seed](int64_t index) {
+  const auto make = [=, &store, &model, example = std::move(example),
+                     seed = reading.seed](int64_t index) {
     std::vector<nn::Example> examples;
     std::vector<Key> keys;
     for (int64_t number = deal[index].begin; number < deal[index].end; ++number) {
@@ -29,12 +29,17 @@ MicroBatches micro_batches(const Store& store, const models::Transformer& model,
     }
     const nn::Batch batch = nn::pack(std::exchange(examples, {}), keys, model.config().width,
                                      store.options().device, store.mesh());
-    const Tensor features = model.features(batch, {.recompute = recompute});
-    const nn::Head::Score score = model.head().score(features, batch);
-    if (score.gradient.defined()) ops::backpropagate({features}, {score.gradient});
-    return score.totals;
+    const auto forward = [=, &model](const Tensor& input) {
+      return model.features(batch, {.recompute = recompute}, input);
+    };
+    const auto score = [=, &model](const Tensor& features) {
+      const auto [totals, gradient] = model.head().score(features, batch);
+      if (gradient.defined()) ops::backpropagate({features}, {gradient});
+      return totals;
+    };
+    return MicroBatch{model.input_shape(batch), forward, score};
   };
-  return {deal.count(), run};
+  return {deal.count(), make};
 }
 
 }  // namespace lambent

@@ -10,7 +10,8 @@ namespace lambent {
 using models::Objective;
 
 Fitted fit_to_data(const models::TransformerConfig& stored, const std::vector<Path>& files,
-                   const std::string& task, bool replace_head) {
+                   const std::string& task, HeadUse use) {
+  const bool trains = use != HeadUse::scored;
   if (stored.objective == Objective::next_token) {
     require(task != "classify", "--task classify is for BERT and ViT, not ",
             stored.names.architecture, ".");
@@ -21,12 +22,14 @@ Fitted fit_to_data(const models::TransformerConfig& stored, const std::vector<Pa
   const bool classifies =
       task == "auto" ? was_classifier || std::ranges::any_of(files, io::LabelFile::lies_beside)
                      : task == "classify";
-  const bool new_head = replace_head || !stored.has_head || classifies != was_classifier;
+  const bool new_head =
+      use == HeadUse::replaced || !stored.has_head || classifies != was_classifier;
   if (!classifies) return {models::with_classes(stored, {}), new_head};
 
   std::vector<io::LabelFile> labels;
   for (const Path& file : files) labels.emplace_back(file);
   const Classes classes = new_head ? classes_in(labels) : named_after(stored.classes, labels);
+  if (trains && !new_head) refuse_stray_numbers(classes, labels);
   require(classes.size() > 1, "a classifier needs two classes or more, but the data has only ",
           excerpt(classes), ".");
   return {models::with_classes(stored, classes), new_head};

@@ -13,10 +13,12 @@ struct Fitted {
   bool new_head = false;  ///< the stored one does not serve
 };
 
+enum class HeadUse : uint8_t { scored, trained, replaced };
+
 /// The model with the head that --task and these files call for. A classifier keeps its classes
-/// unless `replace_head`.
+/// unless its head is replaced.
 Fitted fit_to_data(const models::TransformerConfig& stored, const std::vector<Path>& files,
-                   const std::string& task, bool replace_head);
+                   const std::string& task, HeadUse use);
 
 Source open_source(const std::vector<Path>& files, const models::TransformerConfig& config,
                    const SourceOptions& options);

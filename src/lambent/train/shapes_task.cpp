@@ -23,20 +23,25 @@ MicroBatches clip_batches(const Store& store, const models::Denoiser& denoiser,
                           const Reading& clips) {
   const Deal deal(clips, store.mesh());
   const Key seed = clips.seed.value_or(Key(0).at("held out"));
-  const auto run = [=, &denoiser, device = store.options().device](int64_t index) {
+  const auto make = [=, &denoiser, device = store.options().device](int64_t index) {
     std::vector<Key> keys;
     for (int64_t clip = deal[index].begin; clip < deal[index].end; ++clip)
       keys.push_back(seed.at("clip").at(clip));
     const auto count = static_cast<double>(keys.size());
-    // A rank without clips still takes part in the store's collectives.
-    const Tensor loss = keys.empty() ? video::flow_loss(denoiser, {seed}, device).mul(0)
-                                     : video::flow_loss(denoiser, keys, device);
-    if (ops::wants_gradient(loss)) ops::backpropagate({loss}, {loss.new_ones({})});
-    const Tensor sum = loss.detach().to(at::kDouble);
-    return at::stack({sum, sum.new_full({}, NAN), sum.new_full({}, count),
-                      sum.new_full({}, count * kTokensInAClip)});
+    const auto forward = [=, &denoiser](const Tensor& /*input*/) {
+      // A rank without clips still takes part in the store's collectives.
+      return keys.empty() ? video::flow_loss(denoiser, {seed}, device).mul(0)
+                          : video::flow_loss(denoiser, keys, device);
+    };
+    const auto score = [count](const Tensor& loss) {
+      if (ops::wants_gradient(loss)) ops::backpropagate({loss}, {loss.new_ones({})});
+      const Tensor sum = loss.detach().to(at::kDouble);
+      return at::stack({sum, sum.new_full({}, NAN), sum.new_full({}, count),
+                        sum.new_full({}, count * kTokensInAClip)});
+    };
+    return MicroBatch{{}, forward, score};
   };
-  return {deal.count(), run};
+  return {deal.count(), make};
 }
 
 }  // namespace
@@ -46,9 +51,11 @@ Json plan_shapes_model(TrainJob& job, std::optional<int64_t> ranks) {
   require(o.data == std::vector<std::string>{kShapes} && o.eval_data.empty(),
           "--model shapes trains on generated clips; give --data shapes, and no --eval-data.");
   job.layout = layout_for(o.layout, ranks);
-  require(job.layout.sequence * job.layout.columns == 1 && !o.recompute && !o.yarn && !o.dropout &&
-              !o.second_context && o.context.value_or(kTokensInAClip) == kTokensInAClip,
-          "--model shapes takes --ranks and --zero, but not --sequence, columns in --tensor, "
+  require(job.layout.sequence * job.layout.columns * job.layout.pipeline == 1 && !o.recompute &&
+              !o.yarn && !o.dropout && !o.second_context &&
+              o.context.value_or(kTokensInAClip) == kTokensInAClip,
+          "--model shapes takes --ranks and --zero, but not --pipeline, --sequence, columns in "
+          "--tensor, "
           "--recompute, --context, --second-context, --yarn or --dropout.");
   o.from_scratch = true;
   o.context = kTokensInAClip;

@@ -12,6 +12,10 @@ struct Stopped : std::exception {};
 }  // namespace
 
 bool StopPoll::completes(const std::function<void()>& work) {
+  if (store_.mesh().layout.pipeline > 1) {  // stages are never at the same point
+    work();
+    return true;
+  }
   fetches_ = 0;
   store_.pulse = [this] {
     if (++fetches_ % fetches_between_polls_ != 0) return;

@@ -5,7 +5,8 @@
 namespace lambent {
 
 /// Lets any rank break off the pass in flight on all ranks, at the same point. Asking the others
-/// makes the host wait, so it is done about once a second, and never in a shorter step.
+/// makes the host wait, so it is done about once a second, and never in a shorter step or a
+/// pipeline.
 class StopPoll {
  public:
   using Request = std::function<bool()>;

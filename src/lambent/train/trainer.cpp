@@ -29,30 +29,15 @@ Trainer::Trainer(const TrainOptions& options, const Inputs& inputs, const Cluste
 
 Trainer::Trainer(TrainJob job, const Cluster& cluster)
     : job_(std::move(job)),
-      free_bytes_(plan::free_bytes(device_for(options().device), cluster.world)),
-      store_(store_options(options().device, options().precision, /*trains=*/true),
-             {cluster, job_.layout}),
+      fit_(fit_in_memory(job_, cluster.world)),
+      store_(fit_.store, {cluster, job_.layout}),
       learner_(job_.make_learner(store_)),
       engine_(store_, {rule_for(options()), options().clip}) {
   job_.options.device = store_.options().device.is_cuda() ? "cuda" : "cpu";
   job_.options.precision = store_.options().dtype == at::kFloat ? "fp32" : "bf16";
-  choose_micro_batches();
+  job_.options.micro_batch = fit_.micro_batches[0];
+  if (fit_.store.pager) fit_.store.pager->keep_resident(fit_.resident_bytes);
   start();
-}
-
-void Trainer::choose_micro_batches() {
-  const at::Device device = store_.options().device;
-  reset_peak_bytes(device);
-  const int64_t left = free_bytes_ - worst(world(), {peak_bytes(device)})[0];
-  const std::optional<int64_t> given = options().micro_batch;
-  for (const Stage& stage : job_.stages) {
-    const int64_t sequences =
-        given ? *given * job_.stages[0].context / stage.context
-              : plan::micro_batch_within({stage.typical, stage.longest, learner_.activations, left},
-                                         job_.layout, device);
-    micro_batches_.push_back(std::clamp<int64_t>(sequences, 1, stage.batch));
-  }
-  job_.options.micro_batch = micro_batches_[0];
 }
 
 int64_t Trainer::steps() const {
@@ -68,9 +53,9 @@ std::pair<size_t, int64_t> Trainer::place_of(int64_t step) const {
 
 void Trainer::check_ranks_agree() const {
   const TrainOptions& o = options();
-  const std::string run =
-      concat(job_.identity, job_.layout.description(), o.layout.sequence_mode, o.precision,
-             o.micro_batch.value(), o.recompute, o.eval_every.value());
+  const std::string run = concat(job_.identity, job_.layout.description(), o.layout.sequence_mode,
+                                 o.layout.pipeline_schedule, o.offload, o.precision,
+                                 o.micro_batch.value(), o.recompute, o.eval_every.value());
   const auto sums = world().share({static_cast<int64_t>(checksum(std::as_bytes(std::span(run))))});
   const auto other = std::ranges::find_if(sums, [&](const auto& sum) { return sum != sums[0]; });
   require(other == sums.end(), "ranks 0 and ", other - sums.begin(),
@@ -198,7 +183,7 @@ StepReport Trainer::step_on(const std::function<MicroBatches(size_t, const Readi
   const Stage& stage = job_.stages[index];
   const Reading reading{
       {before * stage.batch, std::min((before + 1) * stage.batch, stage.examples)},
-      micro_batches_[index],
+      fit_.micro_batches[index],
       index == 0 ? Key(o.seed) : Key(o.seed).at("second stage")};
   const double lr = stage.schedule(before + 1);
   const StepResult result = engine_.step(batches(index, reading), lr);
@@ -230,7 +215,7 @@ StepReport Trainer::step_on(const std::function<MicroBatches(size_t, const Readi
 EvalReport Trainer::evaluate() {
   require(job_.stages[0].held_out > 0, "the run has no held-out data; give --eval-data.");
   const size_t stage = place_of(steps_done_).first;
-  const Reading all{{0, job_.stages[stage].held_out}, micro_batches_[stage]};
+  const Reading all{{0, job_.stages[stage].held_out}, fit_.micro_batches[stage]};
   const EvalReport report{steps_done_, lambent::evaluate(store_, learner_.evaluation(stage, all))};
   if (folder_ && !complete_) folder_->append_metrics(to_json(report));
   return report;

@@ -3,7 +3,7 @@
 #include <chrono>
 
 #include "lambent/base/run_folder.h"
-#include "lambent/train/job.h"
+#include "lambent/train/fitting.h"
 #include "lambent/train/reports.h"
 
 namespace lambent {
@@ -51,7 +51,6 @@ class Trainer {
   const Group& world() const { return store_.mesh().world; }
   /// A step's stage, and how many of that stage's steps come before it.
   std::pair<size_t, int64_t> place_of(int64_t step) const;
-  void choose_micro_batches();
   /// The next step, on batches(stage, reading).
   StepReport step_on(const std::function<MicroBatches(size_t, const Reading&)>& batches);
   void check_ranks_agree() const;
@@ -64,12 +63,11 @@ class Trainer {
   Wishes wishes(const std::function<bool()>& stop) const;
 
   TrainJob job_;
-  int64_t free_bytes_;  // before the model took any
+  Fit fit_;
   Store store_;
   Learner learner_;
   Engine engine_;
-  std::vector<int64_t> micro_batches_;  // for each stage
-  std::optional<RunFolder> folder_;     // on rank 0
+  std::optional<RunFolder> folder_;  // on rank 0
   int64_t steps_done_ = 0;
   int64_t steps_saved_ = 0;
   Clock::time_point saved_at_ = Clock::now();

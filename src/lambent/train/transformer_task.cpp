@@ -1,6 +1,7 @@
 #include "lambent/io/model_folder.h"
 #include "lambent/models/pretrained.h"
 #include "lambent/train/dataset.h"
+#include "lambent/train/fitting.h"
 #include "lambent/train/objective.h"
 #include "lambent/train/tasks.h"
 
@@ -23,7 +24,7 @@ Fitted model_for(TrainJob& job) {
   require(!o.new_head || config.objective != Objective::next_token,
           "--new-head is for BERT and ViT.");
   require(!o.augment || config.image, "--augment is for models of images.");
-  const bool forgets_classes = o.new_head || o.from_scratch;
+  const HeadUse use = o.new_head || o.from_scratch ? HeadUse::replaced : HeadUse::trained;
   o.from_scratch = o.from_scratch || !models::is_pretrained(inputs.model);
 
   const auto other = exists(inputs.preprocessor / "config.json") && o.tokenizer.empty()
@@ -32,9 +33,8 @@ Fitted model_for(TrainJob& job) {
   if (other && o.from_scratch) config = models::with_vocabulary(config, *other);
   require(!other || other->size <= config.vocabulary, "--tokenizer has ", other ? other->size : 0,
           " tokens, but the model's weights are for ", config.vocabulary, "; add --from-scratch.");
-  Fitted fitted = inputs.data.empty()
-                      ? Fitted{config, !config.has_head}
-                      : fit_to_data(config, inputs.data, o.reading.task, forgets_classes);
+  Fitted fitted = inputs.data.empty() ? Fitted{config, !config.has_head}
+                                      : fit_to_data(config, inputs.data, o.reading.task, use);
   require(fitted.config.outputs() > 0,
           "the model's config.json must list its classes in id2label.");
   if (o.dropout) fitted.config.set_dropout(*o.dropout);
@@ -129,8 +129,6 @@ Learner make_learner(Store& store, const Fitted& fitted, const std::vector<Stage
     if (store.mesh().world.rank() == 0) io::copy_preprocessor(preprocessor, folder);
     models::save_pretrained(store, model->config(), folder);
   };
-  learner.activations =
-      plan::activation_bytes(fitted.config, store.mesh().layout, store.options(), recompute);
   return learner;
 }
 
@@ -139,8 +137,10 @@ Learner make_learner(Store& store, const Fitted& fitted, const std::vector<Stage
 Json plan_transformer(TrainJob& job, std::optional<int64_t> ranks) {
   const Inputs& inputs = job.inputs;
   const Fitted fitted = model_for(job);
-  job.layout = layout_for(job.options.layout, fitted.config, ranks);
   const std::vector<StageData> data = open_data(job, fitted.config);
+  job.config = fitted.config;
+  if (job.options.choose_layout == "auto") choose_layout(job.options, fitted.config, ranks);
+  job.layout = layout_for(job.options.layout, fitted.config, ranks, job.stages[0].typical);
   fill_recipe(job.options, job.stages);
   job.remarks = remarks_on(job, fitted, data[0]);
   job.make_learner = [=, options = job.options, folder = inputs.preprocessor](Store& store) {

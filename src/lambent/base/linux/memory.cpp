@@ -51,6 +51,8 @@ int64_t available_memory(int64_t sharers) {
   return bytes;
 }
 
+int64_t resident_memory() { return number_in("/proc/self/status", "VmRSS:").value_or(0) * 1024; }
+
 uint64_t machine_id() {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;

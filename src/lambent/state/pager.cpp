@@ -1,0 +1,164 @@
+#include "lambent/state/pager.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "lambent/base/arithmetic.h"
+
+namespace lambent {
+namespace {
+
+constexpr int64_t kAlignment = ScratchFile::kAlignment;
+/// A chunk of the update writes this many arrays while the next is at work.
+constexpr size_t kWritesInFlight = 4;
+
+Tensor aligned_bytes(int64_t bytes, at::Device device) {
+  const Tensor room = pooled_empty({bytes + kAlignment}, at::device(device).dtype(at::kByte));
+  const auto lead = -reinterpret_cast<uintptr_t>(room.const_data_ptr()) % kAlignment;
+  return room.narrow(0, static_cast<int64_t>(lead), bytes);
+}
+
+void point(const Tensor& tensor, void* data) {
+  tensor.storage().set_data_ptr_noswap({data, tensor.device()});
+}
+
+}  // namespace
+
+int64_t Pager::Block::bytes() const {
+  return round_up(static_cast<int64_t>(tensor.nbytes()), kAlignment);
+}
+
+Pager::Pager(at::Device device, const std::optional<Path>& folder) : device_(device) {
+  if (folder) file_.emplace(*folder);
+}
+
+Tensor Pager::allocate(int64_t count, at::ScalarType dtype, Kind kind) {
+  Tensor tensor = at::empty({0}, at::device(device_).dtype(dtype));
+  if (count == 0) return tensor;
+  const size_t bytes = count * at::elementSize(dtype);
+  tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(
+      {c10::Storage::use_byte_size_t(), bytes, at::DataPtr(nullptr, tensor.device())});
+  tensor.unsafeGetTensorImpl()->set_sizes_contiguous({count});
+  Block& block = blocks_[tensor.storage().unsafeGetStorageImpl()] = {tensor, kind};
+  if (file_) block.offset = file_->reserve(block.bytes());
+  in_order_.push_back(&block);
+  return tensor;
+}
+
+void Pager::keep_resident(int64_t bytes) {
+  std::ranges::stable_sort(in_order_, {}, &Block::kind);
+  for (Block* block : in_order_) {
+    block->resident = block->bytes() <= bytes;
+    if (block->resident) bytes -= block->bytes();
+  }
+}
+
+Pager::Block* Pager::find(const Tensor& tensor) {
+  if (!tensor.defined()) return nullptr;
+  const auto found = blocks_.find(tensor.storage().unsafeGetStorageImpl());
+  return found == blocks_.end() ? nullptr : &found->second;
+}
+
+void Pager::move(Block& block, bool out) {
+  if (!file_ && !block.host.defined()) {
+    block.host = at::empty({block.bytes()}, at::dtype(at::kByte).pinned_memory(device_.is_cuda()));
+  }
+  if (!file_ || !device_.is_cpu()) {  // in the order of the device's own work
+    const Tensor host = file_ ? aligned_bytes(block.bytes(), at::kCPU) : block.host;
+    const std::span bytes(static_cast<std::byte*>(host.data_ptr()), host.nbytes());
+    if (file_ && !out) file_->read(block.offset, bytes);
+    (out ? host : block.buffer).copy_(out ? block.buffer : host, /*non_blocking=*/!file_);
+    if (file_ && out) file_->write(block.offset, bytes);
+    return;
+  }
+  block.moving = std::async(std::launch::async,
+                            [this, out, offset = block.offset, data = block.buffer.data_ptr(),
+                             size = block.buffer.nbytes()] {
+                              const std::span bytes(static_cast<std::byte*>(data), size);
+                              out ? file_->write(offset, bytes) : file_->read(offset, bytes);
+                            });
+}
+
+void Pager::bring(Block& block, bool values) {
+  if (block.buffer.defined()) return;
+  block.buffer = aligned_bytes(block.bytes(), device_);
+  if (values && block.stored) move(block, /*out=*/false);
+  if (values && !block.stored) block.buffer.zero_();
+}
+
+void Pager::prefetch(const Tensors& tensors) {
+  for (const Tensor& tensor : tensors) {
+    if (Block* block = find(tensor)) bring(*block, /*values=*/true);
+  }
+}
+
+Pager::Pin Pager::pin(Pager* pager, const Tensors& tensors, Access access) {
+  Pin pin;
+  if (pager == nullptr) return pin;
+  pin.pager_ = pager;
+  if (access != kOverwrite) pager->prefetch(tensors);  // all at once
+  for (const Tensor& tensor : tensors) {
+    Block* block = pager->find(tensor);
+    if (block == nullptr) continue;
+    pager->bring(*block, /*values=*/false);
+    if (block->moving.valid()) block->moving.get();
+    block->moving = {};
+    point(block->tensor, block->buffer.data_ptr());
+    block->dirty = block->dirty || access != kRead;
+    ++block->pins;
+    pin.blocks_.push_back(tensor.storage().unsafeGetStorageImpl());
+  }
+  // Here and not in a pin's destructor, so that a failed write can throw.
+  while (pager->writing_.size() > kWritesInFlight) pager->finish_oldest_write();
+  return pin;
+}
+
+Pager::Pin& Pager::Pin::operator=(Pin&& other) noexcept {
+  std::swap(pager_, other.pager_);
+  std::swap(blocks_, other.blocks_);
+  return *this;
+}
+
+Pager::Pin::~Pin() {  // NOLINT(*-exception-escape)
+  for (const void* block : blocks_) pager_->unpin(pager_->blocks_.at(block));
+}
+
+void Pager::unpin(Block& block) {
+  if (--block.pins > 0) return;
+  point(block.tensor, nullptr);
+  if (block.resident) return;
+  if (std::exchange(block.dirty, false)) {
+    block.stored = true;
+    move(block, /*out=*/true);
+    writing_.push_back(&block);
+  }
+  drop_if_idle(block);
+}
+
+void Pager::drop_if_idle(Block& block) {
+  if (block.pins == 0 && !block.resident && !block.moving.valid()) block.buffer.reset();
+}
+
+void Pager::finish_oldest_write() {
+  Block& block = *writing_.front();
+  if (block.moving.valid()) block.moving.get();  // a failure stays, and is thrown again
+  block.moving = {};
+  writing_.pop_front();
+  drop_if_idle(block);
+}
+
+Tensor Pager::snapshot(const Tensor& tensor) {
+  const Pin held = pin(this, {tensor}, kRead);
+  const Block* block = find(tensor);
+  return block == nullptr ? tensor
+                          : block->buffer.view(tensor.scalar_type()).narrow(0, 0, tensor.numel());
+}
+
+void Pager::settle() {
+  writing_.assign(in_order_.begin(), in_order_.end());
+  while (!writing_.empty()) finish_oldest_write();
+}
+
+}  // namespace lambent

@@ -1,0 +1,118 @@
+#include "lambent/train/fitting.h"
+
+#include <ATen/DeviceAccelerator.h>
+
+#include <algorithm>
+#include <iomanip>
+
+#include "lambent/base/error.h"
+#include "lambent/base/pool.h"
+#include "lambent/kernels/dispatch.h"
+#include "lambent/plan/planner.h"
+
+namespace lambent {
+namespace {
+
+constexpr int64_t kProcessBytes = 600 << 20;  // torch and the interpreter
+
+plan::Hardware hardware_like(bool cpu, int64_t ranks, const std::string& memory) {
+  return plan::hardware_for({.ranks = ranks, .card = cpu ? "cpu" : "a100", .memory = memory});
+}
+
+std::shared_ptr<Pager> pager_for(const TrainOptions& o, at::Device device) {
+  if (o.offload == "off") return nullptr;
+  if (o.offload == "cpu") return std::make_shared<Pager>(device, std::nullopt);
+  Path folder = std::filesystem::absolute(o.offload_folder.empty() ? o.out : o.offload_folder);
+  while (o.offload_folder.empty() && !exists(folder)) folder = folder.parent_path();
+  return std::make_shared<Pager>(device, folder);
+}
+
+}  // namespace
+
+std::string in_words(int64_t bytes) {
+  if (bytes < 1 << 30) return concat(std::max<int64_t>(bytes, 0) >> 20U, " MiB");
+  return concat(std::fixed, std::setprecision(1), static_cast<double>(bytes) / 0x1p30, " GiB");
+}
+
+int64_t free_bytes(at::Device device, const Group& world, const std::string& limit) {
+  pool::trim();
+  const auto machine = static_cast<int64_t>(machine_id());
+  const int64_t sharers = std::ranges::count(world.share({machine}), std::vector{machine});
+  int64_t mine = device.is_cpu()
+                     ? available_memory(sharers)
+                     : static_cast<int64_t>(
+                           at::accelerator::getMemoryInfo(at::accelerator::getDeviceIndex()).first);
+  if (!limit.empty())
+    mine = std::min(mine, parse_bytes(limit) - (device.is_cpu() ? resident_memory() : 0));
+  return std::ranges::min(world.share({mine}))[0];
+}
+
+Fit fit_in_memory(const TrainJob& job, const Group& world) {
+  const TrainOptions& o = job.options;
+  Fit fit{store_options(o.device, o.precision, /*trains=*/true)};
+  const bool cpu = fit.store.device.is_cpu();
+  const int64_t free = free_bytes(fit.store.device, world, o.memory);
+  fit.resident_bytes = plan::usable(free);
+  for (const Stage& stage : job.stages) {
+    // A model that the planner does not know is the small one for video.
+    const int64_t given = o.micro_batch.value_or(8) * job.stages[0].context / stage.context;
+    plan::Choice choice{job.layout, std::clamp<int64_t>(given, 1, stage.batch), o.recompute};
+    if (job.config) {
+      plan::Workload workload{*job.config,     stage.longest, stage.batch,
+                              fit.store.dtype, o.optimizer,   o.offload != "off"};
+      plan::CostModel costs(workload);
+      if (!o.micro_batch)
+        choice.micro_batch = plan::micro_batch_within(costs, choice, stage.typical, cpu, free);
+      fit.resident_bytes =
+          std::min(fit.resident_bytes, plan::usable(free) - costs.memory(choice).total());
+
+      workload.context = stage.typical;
+      if (const int64_t needed = plan::CostModel(workload).memory(choice).total(); needed > free) {
+        plan::Hardware hardware = hardware_like(cpu, world.size(), {});
+        hardware.memory = free;
+        workload.offloads = false;
+        fail("the run needs ", in_words(needed), " on a rank, which has ", in_words(free),
+             " free; ", plan::way_to_fit(workload, hardware, world.size()), ".");
+      }
+    }
+    fit.micro_batches.push_back(choice.micro_batch);
+  }
+  fit.store.pager = pager_for(o, fit.store.device);
+  return fit;
+}
+
+void choose_layout(TrainOptions& o, const models::TransformerConfig& config,
+                   std::optional<int64_t> ranks) {
+  const LayoutOptions plain;
+  require(o.layout.tensor == plain.tensor && o.layout.sequence == 1 && o.layout.pipeline == 1 &&
+              o.layout.zero == plain.zero,
+          "--layout auto chooses --tensor, --sequence, --pipeline and --zero; leave them out.");
+  const int64_t count = ranks.value_or(o.layout.ranks.value_or(1));
+  const bool cpu = device_for(o.device).is_cpu();
+  require(
+      !o.memory.empty() || (cpu && ranks.value_or(1) == 1),
+      "--layout auto needs --memory on cards or under a launcher, so that all ranks choose alike.");
+  plan::Hardware hardware = hardware_like(cpu, count, o.memory);
+  if (cpu && !o.memory.empty()) hardware.memory -= kProcessBytes;
+  const bool bf16 =
+      o.precision == "auto" ? !cpu || kernels::has_bf16_arithmetic() : o.precision == "bf16";
+  const int64_t context = o.second_context.value_or(o.context.value());
+  const plan::Workload workload{config,
+                                context,
+                                ceil_div(o.batch * *o.context, context),
+                                bf16 ? at::kBFloat16 : at::kFloat,
+                                o.optimizer,
+                                o.offload != "off"};
+  const auto plans = plan::search(workload, hardware,
+                                  {.ranks = count,
+                                   .micro_batch = o.micro_batch,
+                                   .recompute = o.recompute ? std::optional(true) : std::nullopt});
+  if (plans.empty())
+    fail("--layout auto: nothing fits on ", count, " ranks; ",
+         plan::way_to_fit(workload, hardware, count), ".");
+  plans[0].choice.layout.write_to(o.layout);
+  o.recompute = plans[0].choice.recompute;
+  o.choose_layout = "given";
+}
+
+}  // namespace lambent
