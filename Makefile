@@ -12,7 +12,7 @@ demo: install
 
 test: .venv/with-test
 	@$(MAKE) --no-print-directory install TESTS=ON
-	@echo "The tests take about 6 minutes on two cores, and download GPT-2 (550 MB) once."
+	@echo "The tests take about 10 minutes on two cores, and download five models (2 GB) once."
 	ctest --test-dir $(BUILD) --output-on-failure
 	pytest $(PYTEST_ARGS)
 

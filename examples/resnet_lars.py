@@ -24,8 +24,8 @@ loader = torch.utils.data.DataLoader(images, BATCH // ranks, sampler=sampler)
 model = timm.create_model("resnet10t", num_classes=len(images.classes)).to(device)
 matrices = [p for p in model.parameters() if p.dim() > 1]
 vectors = [p for p in model.parameters() if p.dim() <= 1]
-groups = [{"params": matrices}, {"params": vectors, "adapt": False, "weight_decay": 0, "lr": 0.05}]
-lars = lambent.optim.LARS(groups, lr=4, weight_decay=1e-4)
+lars = lambent.optim.LARS(matrices, lr=4, weight_decay=1e-4)
+lars.add_param_group({"params": vectors, "adapt": False, "weight_decay": 0, "lr": 0.05})
 model, optimizer = lambent.boost(model, lars, zero=2, precision="auto")
 schedule = torch.optim.lr_scheduler.PolynomialLR(optimizer, EPOCHS * len(loader), power=2)
 

@@ -66,7 +66,9 @@ def test_the_plan_and_the_dry_run_agree_with_a_run(tmp_path, model, layout):
 
 
 def test_a_trillion_parameters_are_planned_and_the_dry_run_agrees():
-    (plan,) = lambent.plan(model=TRILLION, ranks=4096, card="rtx4090", context=2048, top=1, dry_run=True)
+    (plan,) = lambent.plan(
+        model=TRILLION, ranks=4096, card="rtx4090", context=2048, top=1, dry_run=True
+    )
     state = sum(plan["memory"][kind] for kind in ("weights", "gradients", "optimizer"))
     assert 18e12 / 4096 < state < plan["peak_bytes"] < 24 * 2**30
     assert_agree(plan, plan["dry_run"])

@@ -15,4 +15,9 @@ if __name__ == "__main__":
         results.append((experiment, *Search(experiment, folder / "trials.jsonl").run()))
     for result in results:
         print(report.tables(*result))
+    folder = Path("build/study/lenet").absolute()
+    longer = Search(lenet.longer(folder), folder / "longer.jsonl").at_rates_of(results[0][2])
+    print("\nLeNet for four times the epochs")
+    for (name, batch), outcome in longer.items():
+        print(f"{name} at {batch}: {outcome.score:.1f}")
     report.draw(results, Path("docs/pictures/large-batches.png"))

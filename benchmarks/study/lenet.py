@@ -3,6 +3,7 @@
 import gzip
 import os
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 from lambent.info import info
@@ -21,7 +22,12 @@ _ONE_CORE = {
 }
 
 
-def experiment(folder: Path) -> Experiment:
+def longer(folder: Path) -> Experiment:
+    """One large batch for four times the epochs, to tell too few steps from too large a batch."""
+    return replace(experiment(folder, 4 * _EPOCHS), batches=[4096], seeds=1)
+
+
+def experiment(folder: Path, epochs: int = _EPOCHS) -> Experiment:
     for packed in DATA.glob("*.gz"):
         (folder / packed.stem).write_bytes(gzip.decompress(packed.read_bytes()))
     settings = ["-DCMAKE_BUILD_TYPE=Release", f"-DLambent_DIR={info(cmake_dir=True)}"]
@@ -30,7 +36,7 @@ def experiment(folder: Path) -> Experiment:
 
     def run(trial: Trial) -> tuple[float, float]:
         recipe = [trial.optimizer, trial.lr, _WARMUP, _BATCHES[0]]
-        command = [folder / "lenet", folder, *recipe, trial.batch, _EPOCHS, trial.seed]
+        command = [folder / "lenet", folder, *recipe, trial.batch, epochs, trial.seed]
         output = subprocess.check_output(list(map(str, command)), env=os.environ | _ONE_CORE)
         validation, test = (100 * float(word) for word in output.split())
         return validation, test

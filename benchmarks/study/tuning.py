@@ -39,7 +39,8 @@ class Outcome(NamedTuple):
         return statistics.mean(self.tests)
 
 
-Outcomes = dict[tuple[str, int], Outcome]  # by optimizer and batch
+Case = tuple[str, int]  # an optimizer and a batch
+Outcomes = dict[Case, Outcome]
 
 
 class Search:
@@ -56,28 +57,42 @@ class Search:
             print(trial, *self._done[trial], flush=True)
         return self._done[trial]
 
-    def _best_lr(self, optimizer: str, batch: int, lr: float) -> float:
+    def _best_lr(self, case: Case, lr: float) -> float:
         """Halves or doubles it until both neighbours do worse on the validation split."""
 
-        def merit(rate: float) -> float:
-            return self._experiment.merit(self._scores(Trial(optimizer, rate, batch))[0])
+        def merit(rate: float, seeds: int = 1) -> float:
+            scores = (self._scores(Trial(case[0], rate, case[1], s))[0] for s in range(seeds))
+            return statistics.mean(map(self._experiment.merit, scores))
 
         while (best := max(lr / 2, lr, lr * 2, key=merit)) != lr:
             lr = best
+        # The first seed may have been lucky at the edge of stability.
+        seeds = self._experiment.seeds
+        while merit(lr, seeds) < merit(lr / 2) and merit(lr, seeds) < merit(lr / 2, seeds):
+            lr /= 2
         return lr
 
-    def _outcome(self, optimizer: str, batch: int, lr: float) -> Outcome:
+    def _outcome(self, case: Case, lr: float) -> Outcome:
         seeds = range(self._experiment.seeds)
-        return Outcome(lr, [self._scores(Trial(optimizer, lr, batch, seed))[1] for seed in seeds])
+        return Outcome(lr, [self._scores(Trial(case[0], lr, case[1], seed))[1] for seed in seeds])
+
+    def at_rates_of(self, others: Outcomes) -> Outcomes:
+        """With the learning rates that another search found for this experiment's batches."""
+        cases = [case for case in others if case[1] in self._experiment.batches]
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as cores:
+            found = cores.map(lambda case: self._outcome(case, others[case].lr), cases)
+            return dict(zip(cases, found, strict=True))
 
     def run(self) -> tuple[Outcomes, Outcomes]:
         """With the smallest batch's learning rate and the recipe, and tuned at each batch."""
         guesses, batches = self._experiment.first_guesses, self._experiment.batches
         cases = [(optimizer, batch) for batch in batches for optimizer in guesses]
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as cores:
-            found = cores.map(lambda name: self._best_lr(name, batches[0], guesses[name]), guesses)
+            found = cores.map(
+                lambda name: self._best_lr((name, batches[0]), guesses[name]), guesses
+            )
             base = dict(zip(guesses, found, strict=True))
-            rates = list(cores.map(lambda case: self._best_lr(*case, base[case[0]]), cases))
-            tuned = list(cores.map(lambda case, lr: self._outcome(*case, lr), cases, rates))
-            recipe = list(cores.map(lambda case: self._outcome(*case, base[case[0]]), cases))
+            rates = list(cores.map(lambda case: self._best_lr(case, base[case[0]]), cases))
+            tuned = list(cores.map(self._outcome, cases, rates))
+            recipe = list(cores.map(lambda case: self._outcome(case, base[case[0]]), cases))
         return dict(zip(cases, recipe, strict=True)), dict(zip(cases, tuned, strict=True))

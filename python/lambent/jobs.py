@@ -39,6 +39,7 @@ def train(**given: Any) -> Run:
     from lambent import ranks
     from lambent.native import core
 
+    options["device"] = ranks.device_for(options)
     inputs = files.for_core() if files else core.Inputs()
     out = Path(options["out"])
     job = core.TrainJob(json.dumps(options), inputs, ranks.launched())

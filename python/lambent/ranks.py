@@ -54,6 +54,12 @@ def leads() -> bool:
     return launch is None or launch.rank == 0
 
 
+def device_for(options: Options) -> str:
+    """Settles "auto" and leaves CUDA untouched, which a fork needs."""
+    device: str = options["device"]
+    return device if device != "auto" else "cuda" if torch.cuda.device_count() else "cpu"
+
+
 def run(body: Callable[[core.Cluster], Result], count: int, options: Options) -> list[Result]:
     """The results of body(cluster) on the ranks that this process is, or starts."""
     # device_count() leaves CUDA untouched, which a fork needs.

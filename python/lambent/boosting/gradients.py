@@ -19,7 +19,7 @@ class Gradient(torch.Tensor):
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
-    def __repr__(self, **_: object) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> Any:
         return f"Gradient(shape={tuple(self.shape)}, held by boost)"
 
     def whole(self) -> torch.Tensor:
@@ -27,7 +27,7 @@ class Gradient(torch.Tensor):
         return self.booster.whole(self.place, "gradient")
 
     @classmethod
-    def __torch_dispatch__(  # type: ignore[override]
+    def __torch_dispatch__(
         cls, function: Any, _: object, arguments: Any = (), settings: Any = None
     ) -> Any:
         this, *rest = arguments

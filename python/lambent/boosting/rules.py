@@ -6,6 +6,7 @@ import torch
 
 from lambent import optim
 from lambent.errors import Error
+from lambent.optim.base import Optimizer
 
 _TWINS: dict[type, type[optim.AdamW | optim.SGD]] = {
     torch.optim.AdamW: optim.AdamW,
@@ -23,12 +24,13 @@ class Rules:
                 f"boost cannot shard {kind.__module__}.{kind.__qualname__}; it takes the "
                 "optimizers of lambent.optim, and torch's AdamW and SGD."
             )
-        self._reader: Any = _TWINS[kind]([torch.zeros(())]) if kind in _TWINS else optimizer
-        self.kind: str = self._reader._kind
+        reader: Any = _TWINS[kind]([torch.zeros(())]) if kind in _TWINS else optimizer
+        self._reader: Optimizer = reader
+        self.kind = self._reader._kind
 
     def settings(self) -> list[dict[str, Any]]:
         defaults = self._reader.defaults
         return [self._reader._rule(defaults | group) for group in self.source.param_groups]
 
     def clip(self) -> float:
-        return float(self._reader._clip_norm())
+        return self._reader._clip_norm()

@@ -45,7 +45,7 @@ class Sharded(torch.nn.Parameter):
         raise Error("a model under zero=3 cannot be copied; copy it first, or use state_dict().")
 
     @classmethod
-    def __torch_function__(  # type: ignore[override]
+    def __torch_function__(
         cls, function: Any, _: object, arguments: Any = (), settings: Any = None
     ) -> Any:
         settings = settings or {}

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from lambent import cache, display
 from lambent.data.arrays import growing_array
@@ -128,7 +128,7 @@ def pixels(sources: Sequence[Source], prepare: Preparation, image: str, label: s
         try:
             with Image.open(item.file, formats=_FORMATS) as opened:
                 return prepare(opened)
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             raise Error(f"{item.where} is not an image in {', '.join(_FORMATS)}.") from None
         except Exception as error:
             raise Error(f"{item.where} is a broken image: {first_line(error)}.") from error

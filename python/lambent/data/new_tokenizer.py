@@ -49,7 +49,7 @@ def train(
         backend.train_from_iterator(list(lines()), trainer)
         settings: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast", **special}
         if not causal:
-            ends = ((token, backend.token_to_id(token)) for token in ("[SEP]", "[CLS]"))
+            ends = ((token, backend.get_vocab()[token]) for token in ("[SEP]", "[CLS]"))
             backend.post_processor = tokenizers.processors.BertProcessing(*ends)
             settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
         backend.save(str(folder / "tokenizer.json"))

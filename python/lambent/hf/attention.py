@@ -126,7 +126,7 @@ def split_batch(model: Any, batch: Mapping[str, Tensor], group: Any = None) -> d
     padding = batch.get("attention_mask")
     borders = positions.diff() != 1 if padding is None else padding.long().diff() != 0
 
-    def mine(x: Tensor) -> Tensor:
+    def mine(x: Tensor) -> Any:
         return x.tensor_split(group.size(), 1)[group.rank()].contiguous()
 
     inputs: dict[str, Any] = {

@@ -247,6 +247,7 @@ void Booster::save(const Path& folder, const std::string& run,
                    const std::function<void(Path)>& more) {
   const at::NoGradGuard no_grad;
   for (const Member& m : members_) notice_writes(m);
+  broker_.wait();
   save_checkpoint(folder, trained_, *updater_, run, more);
 }
 

@@ -62,23 +62,22 @@ Pager::Block* Pager::find(const Tensor& tensor) {
 }
 
 void Pager::move(Block& block, bool out) {
-  if (!file_ && !block.host.defined()) {
-    block.host = at::empty({block.bytes()}, at::dtype(at::kByte).pinned_memory(device_.is_cuda()));
-  }
-  if (!file_ || !device_.is_cpu()) {  // in the order of the device's own work
-    const Tensor host = file_ ? aligned_bytes(block.bytes(), at::kCPU) : block.host;
-    const std::span bytes(static_cast<std::byte*>(host.data_ptr()), host.nbytes());
-    if (file_ && !out) file_->read(block.offset, bytes);
-    (out ? host : block.buffer).copy_(out ? block.buffer : host, /*non_blocking=*/!file_);
-    if (file_ && out) file_->write(block.offset, bytes);
+  if (!file_) {  // in the order of the device's own work
+    if (!block.host.defined())
+      block.host =
+          at::empty({block.bytes()}, at::dtype(at::kByte).pinned_memory(device_.is_cuda()));
+    (out ? block.host : block.buffer).copy_(out ? block.buffer : block.host, /*non_blocking=*/true);
     return;
   }
-  block.moving = std::async(std::launch::async,
-                            [this, out, offset = block.offset, data = block.buffer.data_ptr(),
-                             size = block.buffer.nbytes()] {
-                              const std::span bytes(static_cast<std::byte*>(data), size);
-                              out ? file_->write(offset, bytes) : file_->read(offset, bytes);
-                            });
+  const Tensor host = device_.is_cpu() ? block.buffer : aligned_bytes(block.bytes(), at::kCPU);
+  if (out && !device_.is_cpu()) host.copy_(block.buffer);
+  block.moving = std::async(std::launch::async, [this, out, host, offset = block.offset] {
+    const std::span bytes(static_cast<std::byte*>(host.data_ptr()), host.nbytes());
+    out ? file_->write(offset, bytes) : file_->read(offset, bytes);
+  });
+  if (out || device_.is_cpu()) return;
+  block.moving.get();
+  block.buffer.copy_(host);
 }
 
 void Pager::bring(Block& block, bool values) {

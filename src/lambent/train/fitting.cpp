@@ -19,6 +19,17 @@ plan::Hardware hardware_like(bool cpu, int64_t ranks, const std::string& memory)
   return plan::hardware_for({.ranks = ranks, .card = cpu ? "cpu" : "a100", .memory = memory});
 }
 
+int64_t free_on_the_card() {
+  at::accelerator::emptyCache();
+  return static_cast<int64_t>(
+      at::accelerator::getMemoryInfo(at::accelerator::getDeviceIndex()).first);
+}
+
+/// Host memory is no relief to a CPU.
+bool frees_memory(const TrainOptions& o, bool cpu) {
+  return o.offload == "disk" || (o.offload == "cpu" && !cpu);
+}
+
 std::shared_ptr<Pager> pager_for(const TrainOptions& o, at::Device device) {
   if (o.offload == "off") return nullptr;
   if (o.offload == "cpu") return std::make_shared<Pager>(device, std::nullopt);
@@ -38,12 +49,8 @@ int64_t free_bytes(at::Device device, const Group& world, const std::string& lim
   pool::trim();
   const auto machine = static_cast<int64_t>(machine_id());
   const int64_t sharers = std::ranges::count(world.share({machine}), std::vector{machine});
-  int64_t mine = device.is_cpu()
-                     ? available_memory(sharers)
-                     : static_cast<int64_t>(
-                           at::accelerator::getMemoryInfo(at::accelerator::getDeviceIndex()).first);
-  if (!limit.empty())
-    mine = std::min(mine, parse_bytes(limit) - (device.is_cpu() ? resident_memory() : 0));
+  int64_t mine = device.is_cpu() ? available_memory(sharers) : free_on_the_card();
+  if (!limit.empty()) mine = parse_bytes(limit) - (device.is_cpu() ? resident_memory() : 0);
   return std::ranges::min(world.share({mine}))[0];
 }
 
@@ -59,14 +66,14 @@ Fit fit_in_memory(const TrainJob& job, const Group& world) {
     plan::Choice choice{job.layout, std::clamp<int64_t>(given, 1, stage.batch), o.recompute};
     if (job.config) {
       plan::Workload workload{*job.config,     stage.longest, stage.batch,
-                              fit.store.dtype, o.optimizer,   o.offload != "off"};
+                              fit.store.dtype, o.optimizer,   frees_memory(o, cpu)};
       plan::CostModel costs(workload);
       if (!o.micro_batch)
         choice.micro_batch = plan::micro_batch_within(costs, choice, stage.typical, cpu, free);
       fit.resident_bytes =
           std::min(fit.resident_bytes, plan::usable(free) - costs.memory(choice).total());
 
-      workload.context = stage.typical;
+      workload.context = stage.sequences > 0 ? stage.typical : 2;  // the caller's may be short
       if (const int64_t needed = plan::CostModel(workload).memory(choice).total(); needed > free) {
         plan::Hardware hardware = hardware_like(cpu, world.size(), {});
         hardware.memory = free;
@@ -81,14 +88,16 @@ Fit fit_in_memory(const TrainJob& job, const Group& world) {
   return fit;
 }
 
-void choose_layout(TrainOptions& o, const models::TransformerConfig& config,
-                   std::optional<int64_t> ranks) {
+void choose_layout(TrainJob& job, std::optional<int64_t> ranks) {
+  TrainOptions& o = job.options;
   const LayoutOptions plain;
   require(o.layout.tensor == plain.tensor && o.layout.sequence == 1 && o.layout.pipeline == 1 &&
-              o.layout.zero == plain.zero,
-          "--layout auto chooses --tensor, --sequence, --pipeline and --zero; leave them out.");
+              o.layout.sequence_mode == plain.sequence_mode &&
+              o.layout.pipeline_schedule == plain.pipeline_schedule && o.layout.zero == plain.zero,
+          "--layout auto chooses --tensor, --sequence, --pipeline, their modes and --zero; leave "
+          "them out.");
   const int64_t count = ranks.value_or(o.layout.ranks.value_or(1));
-  const bool cpu = device_for(o.device).is_cpu();
+  const bool cpu = o.device != "cuda" && device_for(o.device).is_cpu();
   require(
       !o.memory.empty() || (cpu && ranks.value_or(1) == 1),
       "--layout auto needs --memory on cards or under a launcher, so that all ranks choose alike.");
@@ -96,13 +105,10 @@ void choose_layout(TrainOptions& o, const models::TransformerConfig& config,
   if (cpu && !o.memory.empty()) hardware.memory -= kProcessBytes;
   const bool bf16 =
       o.precision == "auto" ? !cpu || kernels::has_bf16_arithmetic() : o.precision == "bf16";
-  const int64_t context = o.second_context.value_or(o.context.value());
-  const plan::Workload workload{config,
-                                context,
-                                ceil_div(o.batch * *o.context, context),
-                                bf16 ? at::kBFloat16 : at::kFloat,
-                                o.optimizer,
-                                o.offload != "off"};
+  const Stage& last = job.stages.back();
+  const plan::Workload workload{job.config.value(), last.longest,
+                                last.batch,         bf16 ? at::kBFloat16 : at::kFloat,
+                                o.optimizer,        frees_memory(o, cpu)};
   const auto plans = plan::search(workload, hardware,
                                   {.ranks = count,
                                    .micro_batch = o.micro_batch,

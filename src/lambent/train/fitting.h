@@ -6,7 +6,7 @@
 
 namespace lambent {
 
-/// This rank's share of the memory that is free on its device, within `limit` if that is a size.
+/// This rank's share of the memory that is free on its device, or what is left of `limit`.
 /// All ranks call it, and all get the least.
 int64_t free_bytes(at::Device device, const Group& world, const std::string& limit = {});
 
@@ -21,8 +21,7 @@ Fit fit_in_memory(const TrainJob& job, const Group& world);
 
 /// For --layout auto: writes the planner's first choice into the options. `ranks` is how many a
 /// launcher started.
-void choose_layout(TrainOptions& options, const models::TransformerConfig& config,
-                   std::optional<int64_t> ranks);
+void choose_layout(TrainJob& job, std::optional<int64_t> ranks);
 
 /// "1.5 GiB" or "300 MiB".
 std::string in_words(int64_t bytes);

@@ -67,10 +67,14 @@ int64_t held_out_count(const TrainOptions& options, int64_t sequences, int64_t l
   return std::min(share, std::max<int64_t>(kMostTokens / length, 1));
 }
 
-void fill_recipe(TrainOptions& o, std::vector<Stage>& stages) {
+double default_lr(const TrainOptions& o) {
   const Defaults& defaults = defaults_for(o.optimizer);
-  if (!o.lr) o.lr = o.from_scratch ? defaults.scratch_lr : defaults.tuning_lr;
-  if (!o.weight_decay) o.weight_decay = defaults.weight_decay;
+  return o.from_scratch ? defaults.scratch_lr : defaults.tuning_lr;
+}
+
+void fill_recipe(TrainOptions& o, std::vector<Stage>& stages) {
+  if (!o.lr) o.lr = default_lr(o);
+  if (!o.weight_decay) o.weight_decay = defaults_for(o.optimizer).weight_decay;
   if (!o.steps && !o.epochs) o.epochs = default_epochs(o, stages[0].sequences);
   share_out(o, stages);
 

@@ -22,6 +22,8 @@ struct Stage {
 /// How many of `sequences`, each of about `length` tokens, to hold out.
 int64_t held_out_count(const TrainOptions& options, int64_t sequences, int64_t length);
 
+double default_lr(const TrainOptions& options);
+
 /// Fills in the learning rate, the decay, the length of the run and how often to evaluate, and
 /// completes the stages.
 void fill_recipe(TrainOptions& options, std::vector<Stage>& stages);

@@ -139,9 +139,12 @@ Json plan_transformer(TrainJob& job, std::optional<int64_t> ranks) {
   const Fitted fitted = model_for(job);
   const std::vector<StageData> data = open_data(job, fitted.config);
   job.config = fitted.config;
-  if (job.options.choose_layout == "auto") choose_layout(job.options, fitted.config, ranks);
-  job.layout = layout_for(job.options.layout, fitted.config, ranks, job.stages[0].typical);
+  // From scratch, a post-norm model collapses at the rates that suit the others.
+  const bool delicate = job.options.from_scratch && !fitted.config.pre_norm;
+  if (!job.options.lr) job.options.lr = default_lr(job.options) / (delicate ? 4 : 1);
   fill_recipe(job.options, job.stages);
+  if (job.options.choose_layout == "auto") choose_layout(job, ranks);
+  job.layout = layout_for(job.options.layout, fitted.config, ranks, job.stages[0].typical);
   job.remarks = remarks_on(job, fitted, data[0]);
   job.make_learner = [=, options = job.options, folder = inputs.preprocessor](Store& store) {
     return make_learner(store, fitted, data, options, folder);

@@ -31,7 +31,6 @@ ScratchFile::ScratchFile(Path folder) : folder_(std::move(folder)) {
   descriptor_ = mkostemp(name.data(), O_CLOEXEC);
   if (descriptor_ < 0) fail_with(errno);
   unlink(name.c_str());
-  fcntl(descriptor_, F_SETFL, O_DIRECT);  // a file system that refuses it caches instead
 }
 
 ScratchFile::~ScratchFile() { close(descriptor_); }
@@ -43,7 +42,9 @@ void ScratchFile::fail_with(int code) const {
 
 int64_t ScratchFile::reserve(int64_t bytes) {
   const int64_t offset = std::exchange(size_, size_ + bytes);
+  fcntl(descriptor_, F_SETFL, 0);  // where libc stands in for the call, it writes single bytes
   if (const int code = posix_fallocate(descriptor_, offset, bytes)) fail_with(code);
+  fcntl(descriptor_, F_SETFL, O_DIRECT);  // a file system that refuses it caches instead
   return offset;
 }
 
