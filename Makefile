@@ -36,7 +36,7 @@ benchmark: install .venv/with-test
 	python benchmarks/run.py $(ARGS)
 
 study: install
-	@echo "The study takes about 90 minutes on two cores. If it is stopped, it carries on from there."
+	@echo "The study takes about 70 minutes on two cores. If it is stopped, it carries on from there."
 	PYTHONPATH=benchmarks python -m study
 
 # An editable install: Python changes show at once, and C++ changes after the next `make install`.

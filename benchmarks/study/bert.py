@@ -75,7 +75,7 @@ def experiment(folder: Path) -> Experiment:
         batches=_BATCHES,
         first_guesses={"adamw": 0.001, "lamb": 0.005},
         seeds=1,
-        shown=(2.5, 6.7),
+        shown=(3, 4.3),
         run=lambda trial: processes.submit(_run, folder, trial).result(),
         merit=lambda loss: -loss if math.isfinite(loss) else -math.inf,
         holds=lambda loss, small: loss <= 1.02 * small,

@@ -23,6 +23,7 @@ class Arena {
   std::byte* take(int64_t bytes) {
     auto fit = free_.lower_bound({bytes, nullptr});
     if (fit == free_.end()) {
+      trim();  // empty segments are too small for this, and the new one can serve in their place
       const int64_t size = round_up(std::max(bytes, segment_bytes_), kHugePageBytes);
       std::byte* segment = map_pages(size);
       fit = add_free(segment, size, segment);
@@ -68,6 +69,10 @@ class Arena {
       blocks_.erase(block);
       return true;
     });
+  }
+
+  void discard_free_pages() const {
+    for (const auto& [size, start] : free_) discard_pages(start, size);
   }
 
  private:
@@ -126,6 +131,7 @@ void trim() {
   const std::scoped_lock lock(pool.mutex);
   pool.small.trim();
   pool.large.trim();
+  pool.large.discard_free_pages();
 }
 
 int64_t used_bytes() {

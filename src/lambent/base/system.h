@@ -19,6 +19,8 @@ constexpr size_t kHugePageBytes = size_t{2} << 20U;
 /// size.
 std::byte* map_pages(size_t bytes);
 void unmap_pages(std::byte* pages, size_t bytes);
+/// Gives back the whole huge pages among these bytes. They stay mapped, and lose their values.
+void discard_pages(std::byte* start, size_t bytes);
 
 /// The bytes that this process may still take, if `sharers` like it split what the machine has
 /// left.

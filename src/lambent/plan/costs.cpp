@@ -132,7 +132,8 @@ StageCosts CostModel::of(const Choice& choice, int64_t stage) {
   StageCosts costs;
   Memory& memory = costs.memory;
   // The peak comes as the backward pass starts, with the buckets of the head and the last block.
-  int64_t head = 0, head_gradient = 0, top = 0, top_gradient = 0, largest_paged = 0;
+  int64_t head = 0, head_gradient = 0, top = 0, top_gradient = 0;
+  std::array<Memory, 3> paged;  // the largest buckets, descending
   for (const Array& array : all.arrays) {
     const BucketCosts bucket(workload_, choice, array);
     bucket.add_traffic(costs.traffic);
@@ -142,7 +143,10 @@ StageCosts CostModel::of(const Choice& choice, int64_t stage) {
     if (array.top) top = std::max(top, bucket.gathered_bytes());
     if (array.top) top_gradient = std::max(top_gradient, bucket.passing_bytes());
     if (bucket.paged()) {
-      largest_paged = std::max(largest_paged, state.total());
+      Memory next = state;
+      for (Memory& held : paged) {
+        if (next.total() > held.total()) std::swap(next, held);
+      }
       continue;
     }
     memory.weights += state.weights;
@@ -157,10 +161,12 @@ StageCosts CostModel::of(const Choice& choice, int64_t stage) {
       waits ? head_gradient + top_gradient : std::max(head_gradient, top_gradient);
   memory.buffers = std::max(moments.in_the_head + head + head_gradient + top,
                             moments.in_a_block + 2 * top + top_gradient + earlier);
-  // The update has one bucket at work, the next on its way in and the last on its way out.
-  if (workload_.offloads)
-    memory.buffers =
-        std::max(memory.buffers + largest_paged, 3 * largest_paged - memory.activations);
+  // Gradients wait to be written. The update has one bucket at work, the next on its way in and
+  // the last on its way out; the embedding and the head are far apart.
+  if (workload_.offloads) {
+    memory.buffers = std::max(memory.buffers + paged[0].gradients + 4 * paged[2].gradients,
+                              paged[0].total() + 2 * paged[2].total() - memory.activations);
+  }
 
   const int64_t ranks = choice.layout.ranks();
   const bool adapts = workload_.optimizer == "lamb" || workload_.optimizer == "lars";

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "lambent/base/error.h"
+#include "lambent/base/pool.h"
 
 namespace lambent {
 namespace {
@@ -26,10 +27,21 @@ Tensor Broker::fetch(size_t weight) {
   const size_t bundle = weights_[weight].bundle;
   Bucket& bucket = *bundles_[bundle].bucket;
   if (bucket.gathers() && bundle != in_use_) {
+    if (gathered_.empty()) drop_cleared_gradients();
     ask(kGather, bundle);
     in_use_ = bundle;
   }
   return stretch(bucket.acquire(), weights_[weight].range);
+}
+
+void Broker::drop_cleared_gradients() {
+  bool any = false;
+  for (const Bundle& bundle : bundles_) {
+    for (const size_t i : bundle.weights) notice_dropped(i);
+    if (std::ranges::all_of(bundle.weights, [&](size_t i) { return weights_[i].stale; }))
+      any = bundle.bucket->drop_gradient() || any;
+  }
+  if (any) pool::trim();  // the model's activations come from torch's allocator
 }
 
 void Broker::notice_dropped(size_t weight) {

@@ -59,6 +59,8 @@ class Broker {
   void gather(const std::set<size_t>& wanted);
   void reduce(Bundle& bundle);
   void finish_reduction();
+  /// As a pass starts, since its activations will need the room.
+  void drop_cleared_gradients();
   void notice_dropped(size_t weight);
   /// Makes `used` the same on all ranks.
   void share_uses();

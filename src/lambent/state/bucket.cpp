@@ -28,6 +28,22 @@ Bucket::Bucket(int64_t size, const at::TensorOptions& compute, bool trains, Shar
   if (keeps_gradient()) target_ = sums_;
 }
 
+bool Bucket::drop_gradient() {
+  if (!sums_.defined() || keeps_gradient() || pager_ != nullptr) return false;
+  return static_cast<bool>(sums_.storage().set_data_ptr({nullptr, sums_.device()}));
+}
+
+void Bucket::restore_gradient() const {
+  if (pager_ != nullptr || sums_.storage().data() != nullptr) return;
+  const Tensor fresh = pooled_empty(sums_.sizes(), sums_.options());
+  sums_.storage().set_data_ptr_noswap(fresh.storage().set_data_ptr({nullptr, fresh.device()}));
+}
+
+Pager::Pin Bucket::pin_gradient() const {
+  restore_gradient();
+  return Pager::pin(pager_, {gradient}, Pager::kWrite);
+}
+
 Transfer Bucket::publish() const {
   if (sharding_.stage == 0) return {};
   const Pager::Pin pin = Pager::pin(pager_, {part_}, Pager::kWrite);
@@ -64,6 +80,7 @@ const Tensor& Bucket::gradient_target(bool first) {
 
 void Bucket::start_reduction(bool first, bool last) {
   if (!keeps_gradient()) {
+    restore_gradient();
     Tensor x = std::exchange(target_, {});
     const auto scatter = [&](const Group& group) {
       const int64_t size = x.numel() / group.size();

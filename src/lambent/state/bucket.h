@@ -43,9 +43,10 @@ class Bucket {
   /// compute. The copy is undefined where compute uses the weights themselves.
   Range owned() const { return owned_; }
   Tensor weight, gradient, copy;
-  [[nodiscard]] Pager::Pin pin_gradient() const {
-    return Pager::pin(pager_, {gradient}, Pager::kWrite);
-  }
+  /// Gives the gradient's memory back, unless it is kept or offloaded, until it is next pinned or
+  /// reduced into. Returns whether there was any.
+  bool drop_gradient();
+  [[nodiscard]] Pager::Pin pin_gradient() const;
   /// False on all but one of the ranks that own the same stretch.
   bool counted() const { return sharding_.stage > 0 || sharding_.replicas.rank() == 0; }
 
@@ -69,6 +70,7 @@ class Bucket {
   void count_sum_once();
 
  private:
+  void restore_gradient() const;
   void start_gathering(const Tensor& part);
 
   int64_t size_ = 0;

@@ -61,6 +61,12 @@ std::byte* map_pages(size_t bytes) {
   return start + lead;
 }
 
+void discard_pages(std::byte* start, size_t bytes) {
+  const size_t lead = -reinterpret_cast<uintptr_t>(start) % kHugePageBytes;
+  if (bytes > lead)
+    madvise(start + lead, (bytes - lead) / kHugePageBytes * kHugePageBytes, MADV_DONTNEED);
+}
+
 void unmap_pages(std::byte* pages, size_t bytes) { munmap(pages, bytes); }
 
 MappedFile::MappedFile(const Path& path) {
