@@ -180,6 +180,15 @@ def test_mixed_precision_is_as_close_as_autocast(name, zero):
     )
 
 
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_recomputation_in_mixed_precision_changes_next_to_nothing(reentrant):
+    ours, theirs = (
+        on_ranks(2, lambda c=change: run("llama", "sgd", 3, c, precision="bf16"))[0].gradients
+        for change in (recomputing(reentrant), lambda model: model)
+    )
+    assert all(distance(ours[name], theirs[name]) < 0.03 for name in theirs)
+
+
 @pytest.mark.parametrize("zero", STAGES)
 def test_small_updates_add_up_in_bf16_and_writes_are_kept(zero):
     def on_rank():

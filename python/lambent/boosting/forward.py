@@ -14,6 +14,7 @@ class Passes:
         self._booster, self._device, self._bf16 = booster, device, bf16
         self._forward: ExitStack | None = None
         self._backward = -1
+        self._cast: tuple[torch.Tensor, object, torch.Tensor] | None = None
         self.gathers = False
         if bf16 or any(map(booster.sharded, range(len(list(model.parameters()))))):
             # Functions, since a copy of the model would copy the owner of a method.
@@ -30,7 +31,17 @@ class Passes:
             stack.enter_context(torch.autocast(self._device, torch.bfloat16))
         return stack
 
+    def cast_once(self, x: torch.Tensor) -> torch.Tensor:
+        """Autocast would keep a copy of x for each layer that reads it, as attention's three do."""
+        if not self._bf16 or self._forward is None or x.dtype != torch.float32 or x.is_inference():
+            return x
+        key = x._version, torch.is_grad_enabled()
+        if not self._cast or self._cast[0] is not x or self._cast[1] != key:
+            self._cast = x, key, x.bfloat16()
+        return self._cast[2]
+
     def _close(self) -> None:
+        self._cast = None
         if self._forward:
             self._forward.close()
         self._forward = None

@@ -67,6 +67,8 @@ class Sharded(torch.nn.Parameter):
             idle = not used[0].passes.running
             if targets or (idle and name in _COPIES):
                 return _on_whole_weights(function, arguments, settings, targets)
+            if function is torch.nn.functional.linear and arguments:
+                arguments = used[0].passes.cast_once(arguments[0]), *arguments[1:]
             result = _on_gathered_weights(lambda: function(*arguments, **settings), used)
             if (
                 idle

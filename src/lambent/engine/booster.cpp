@@ -41,7 +41,7 @@ Tensor apart(const Tensor& flat, at::IntArrayRef sizes) {
 
 Booster::Booster(std::vector<ModelParameter> parameters, const std::vector<optim::Rule>& groups,
                  const BoostOptions& options, const Cluster& cluster, const Group& host)
-    : trained_({.device = device_of(parameters), .pager = options.pager},
+    : trained_({.device = device_of(parameters), .pager = options.pager, .casts_on_gather = true},
                {cluster, {.data = cluster.world.size(), .zero = options.zero}}),
       frozen_({.device = trained_.options().device, .trains = false, .pager = options.pager},
               trained_.mesh()),

@@ -4,8 +4,8 @@ namespace lambent {
 
 Bucket::Bucket(int64_t size, const at::TensorOptions& compute, bool trains, Sharding sharding,
                Pager* pager)
-    : sharding_(std::move(sharding)), pager_(pager) {
-  const auto& [parts, replicas, stage] = sharding_;
+    : sharding_(std::move(sharding)), pager_(pager), compute_type_(compute.dtype().toScalarType()) {
+  const auto& [parts, replicas, stage, casts] = sharding_;
   if (replicas.alone() || !trains) sharding_.stage = 0;
   const BucketSizes sizes(size, parts.size(), replicas.size(), stage);
   size_ = sizes.whole;
@@ -17,7 +17,8 @@ Bucket::Bucket(int64_t size, const at::TensorOptions& compute, bool trains, Shar
                             : pooled_empty({count}, compute.dtype(dtype));
   };
 
-  part_ = allocate(sizes.part, compute.dtype().toScalarType(), Pager::kWeights);
+  const bool only_wide = casts && trains && !parts.alone() && pager == nullptr;
+  part_ = allocate(sizes.part, only_wide ? at::kFloat : compute_type_, Pager::kWeights);
   if (!gathers()) whole_ = part_;
   weight = owned_of(part_);
   if (!trains) return;
@@ -56,7 +57,8 @@ void Bucket::prefetch() {
   pager_ != nullptr ? pager_->prefetch({part_}) : start_gathering(part_);
 }
 
-void Bucket::start_gathering(const Tensor& part) {
+void Bucket::start_gathering(const Tensor& kept) {
+  const Tensor part = dense(kept, compute_type_);
   whole_ = sharding_.parts.alone() ? part : pooled_empty({size_}, part.options());
   gathering_ = sharding_.parts.all_gather(whole_, part, Group::kOverlap);
 }

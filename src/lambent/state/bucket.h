@@ -16,6 +16,8 @@ struct Sharding {
   Group replicas;
   /// Among replicas, 1 splits the update, and 2 also the gradient's sum over micro-batches.
   int64_t stage = 0;
+  /// Parts are cast as they are gathered, so that no copy for compute is kept. Not with a stage.
+  bool casts = false;
 };
 
 /// A bucket's elements on a rank, given the sizes of the groups of its Sharding.
@@ -71,11 +73,12 @@ class Bucket {
 
  private:
   void restore_gradient() const;
-  void start_gathering(const Tensor& part);
+  void start_gathering(const Tensor& kept);
 
   int64_t size_ = 0;
   Sharding sharding_;
   Pager* pager_;
+  at::ScalarType compute_type_;
   Range owned_;
   Tensor part_, whole_;  // in the compute type
   Transfer gathering_;

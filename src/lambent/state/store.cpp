@@ -156,7 +156,8 @@ void Store::add_bundle(const Outline::Array& array) {
   bundles_.push_back({{array.elements,
                        at::device(options_.device).dtype(array.dtype),
                        options_.trains,
-                       {group_of(mesh_, rule.parts), group_of(mesh_, rule.replicas), rule.stage},
+                       {group_of(mesh_, rule.parts), group_of(mesh_, rule.replicas), rule.stage,
+                        options_.casts_on_gather && mesh_.layout.zero == 3},
                        pager},
                       entries});
   const Bucket& bucket = bundles_.back().bucket;

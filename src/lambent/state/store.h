@@ -74,6 +74,7 @@ class Store {
     at::ScalarType dtype = at::kFloat;  ///< of matrices, for compute
     bool trains = true;                 ///< otherwise only the compute form is kept
     std::shared_ptr<Pager> pager;       ///< to offload all but the vectors
+    bool casts_on_gather = false;       ///< under ZeRO-3: less memory, and a cast in every pass
   };
 
   /// A stretch of work on one micro-batch.
