@@ -3,7 +3,6 @@
 import copy
 import functools
 import json
-import signal
 
 import peft
 import pytest
@@ -311,9 +310,12 @@ def test_zero_3_keeps_no_weight_between_the_passes():
 def test_ctrl_c_in_a_forward_pass_leaves_no_old_casts():
     layer = nn.Linear(2, 2)
     layer, _ = lambent.boost(layer, LAMB(layer.parameters()), precision="bf16")
-    with layer.register_forward_hook(lambda *_: signal.raise_signal(signal.SIGINT), prepend=True):  # noqa: SIM117
-        with pytest.raises(KeyboardInterrupt):
-            layer(torch.ones(2))
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with layer.register_forward_hook(interrupt, prepend=True), pytest.raises(KeyboardInterrupt):
+        layer(torch.ones(2))
     for parameter in layer.parameters():
         nn.init.ones_(parameter)
     assert layer(torch.ones(2)).tolist() == [3, 3]

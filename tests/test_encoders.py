@@ -235,7 +235,7 @@ def test_pre_training_for_a_new_language(tmp_path):
         lambent.train(**given)
     with pytest.raises(lambent.Error, match="--from-scratch"):
         lambent.train(**given, tokenizer="new")
-    run = lambent.train(**given, tokenizer="new", from_scratch=True, steps=100)
+    run = lambent.train(**given, tokenizer="new", from_scratch=True, steps=100, lr=0.01)
     fill = transformers.pipeline("fill-mask", str(run.model))
     assert fill.model.config.vocab_size == len(fill.tokenizer) != len(WORDS)
     assert fill.tokenizer("ሰላም").input_ids[0] == fill.tokenizer.cls_token_id

@@ -55,9 +55,9 @@ def test_a_stream_is_cut_into_sequences_and_documents(tmp_path, job):
 @pytest.mark.parametrize(
     ("array", "message"),
     [
-        (np.ones((2, 5)), 'values of type "<f8"; token ids must be integers'),
-        (np.array(["a", "b"]), "token ids must be integers"),
-        (np.array([{}, {}]), "token ids must be integers"),
+        (np.ones((2, 5)), 'values of type "<f8"; token ids, .* must be integers'),
+        (np.array(["a", "b"]), "token ids, .* must be integers"),
+        (np.array([{}, {}]), "token ids, .* must be integers"),
         (np.ones((2, 3, 4), int), "has 3 dimensions"),
         (np.ones((0, 5), int), "nothing to predict"),
         (

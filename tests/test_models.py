@@ -348,7 +348,7 @@ def test_initial_weights_are_spread_as_transformers(tmp_path, name):
 @pytest.mark.parametrize(
     ("family", "settings", "message"),
     [
-        ("llama", {"model_type": "gemma"}, '"gemma" is not supported; use gpt2, llama'),
+        ("llama", {"model_type": "gemma"}, '"gemma" is not supported; use bert, gpt2, llama'),
         ("llama", {"quantization_config": {"bits": 4}}, "'quantization_config'"),
         ("llama", {"auto_map": {"AutoModel": "code.Model"}}, "'auto_map'"),
         ("llama", {"is_causal": False}, "'is_causal'"),

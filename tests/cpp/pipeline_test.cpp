@@ -14,17 +14,19 @@ TEST(PipelineSchedule, WaitsAsLongAsThePapersSay) {
   }
 }
 
+void check_order(const PipelineShape& shape, int64_t stage) {
+  std::vector<int64_t> done(3);
+  for (const auto [kind, index] : pipeline_schedule(shape, stage)) {
+    EXPECT_EQ(index, done[kind]++);
+    EXPECT_TRUE(done[0] >= done[1] && done[1] >= done[2] && done[0] - done[2] <= shape.stages);
+  }
+  EXPECT_EQ(done, std::vector<int64_t>(3, shape.micro_batches));
+}
+
 TEST(PipelineSchedule, DoesEachThingOnceInOrderAndHoldsNoMoreThanTheStages) {
   for (const bool zero_bubble : {false, true}) {
     for (const int64_t count : {1, 3, 9}) {
-      for (int64_t stage = 0; stage < 4; ++stage) {
-        std::vector<int64_t> done(3);
-        for (const auto [kind, index] : pipeline_schedule({4, count, zero_bubble}, stage)) {
-          EXPECT_EQ(index, done[kind]++);
-          EXPECT_TRUE(done[0] >= done[1] && done[1] >= done[2] && done[0] - done[2] <= 4);
-        }
-        EXPECT_EQ(done, std::vector<int64_t>(3, count));
-      }
+      for (int64_t stage = 0; stage < 4; ++stage) check_order({4, count, zero_bubble}, stage);
     }
   }
 }

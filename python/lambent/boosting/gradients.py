@@ -19,7 +19,7 @@ class Gradient(torch.Tensor):
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
-    def __repr__(self, *, tensor_contents: Any = None) -> Any:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"Gradient(shape={tuple(self.shape)}, held by boost)"
 
     def whole(self) -> torch.Tensor:

@@ -39,52 +39,70 @@ class Relay {
   Transfer sending_;
 };
 
-struct InFlight {
-  MicroBatch batch;
-  Tensor input, output;
-  Store::Deferred deferred;
+class Executor {
+ public:
+  Executor(Store& store, const MicroBatches& batches)
+      : store_(store),
+        batches_(batches),
+        mesh_(store.mesh()),
+        trains_(at::GradMode::is_enabled()),
+        defers_(trains_ && mesh_.layout.defers()),
+        forth_(mesh_.forth, store.options().device),
+        back_(mesh_.back, store.options().device),
+        totals_(at::zeros({4}, at::device(store.options().device).dtype(at::kDouble))) {}
+
+  Tensor run() {
+    store_.expect_gradients(trains_ ? batches_.count : 0);
+    for (const auto [kind, index] :
+         pipeline_schedule({mesh_.layout.pipeline, batches_.count, defers_}, mesh_.stage)) {
+      if (kind == Action::kForward) flights_[index] = forward(batches_.make(index));
+      if (kind == Action::kBackward) flights_[index] = {.deferred = backward(flights_[index])};
+      if (kind != Action::kWeights) continue;
+      if (trains_) store_.complete_gradients(std::move(flights_[index].deferred));
+      flights_.erase(index);
+    }
+    forth_.finish();
+    back_.finish();
+    return mesh_.columns.rank() == 0 ? totals_ : totals_.zero_();  // columns share their tokens
+  }
+
+ private:
+  struct InFlight {
+    MicroBatch batch;
+    Tensor input, output;
+    Store::Deferred deferred;
+  };
+
+  InFlight forward(const MicroBatch& batch) {
+    const Tensor input = forth_.receive(batch.input_shape);
+    if (input.defined()) input.requires_grad_(trains_);
+    store_.begin(Store::kForward);
+    const Tensor output = batch.forward(input);
+    store_.end();
+    forth_.send(output);
+    return {batch, input, output};
+  }
+
+  Store::Deferred backward(const InFlight& flight) {
+    const Tensor given = trains_ ? back_.receive(flight.output.sizes()) : Tensor();
+    store_.begin(trains_ ? Store::kBackward : Store::kScore, defers_);
+    if (mesh_.last_stage()) totals_ += flight.batch.score(flight.output);
+    if (given.defined()) ops::backpropagate({flight.output}, {given});
+    if (trains_ && flight.input.defined()) back_.send(flight.input.grad());
+    return store_.end();
+  }
+
+  Store& store_;
+  const MicroBatches& batches_;
+  const Mesh& mesh_;
+  bool trains_, defers_;
+  Relay forth_, back_;
+  Tensor totals_;
+  std::map<int64_t, InFlight> flights_;
 };
 
 }  // namespace
 
-Tensor execute(Store& store, const MicroBatches& batches) {
-  const Mesh& mesh = store.mesh();
-  const at::Device device = store.options().device;
-  const bool trains = at::GradMode::is_enabled();
-  const bool defers = trains && mesh.layout.defers();
-  Relay forth(mesh.forth, device);
-  Relay back(mesh.back, device);
-  std::map<int64_t, InFlight> flights;
-  Tensor totals = at::zeros({4}, at::device(device).dtype(at::kDouble));
-  store.expect_gradients(trains ? batches.count : 0);
-
-  for (const auto [kind, index] :
-       pipeline_schedule({mesh.layout.pipeline, batches.count, defers}, mesh.stage)) {
-    InFlight& flight = flights[index];
-    if (kind == Action::kForward) {
-      flight.batch = batches.make(index);
-      flight.input = forth.receive(flight.batch.input_shape);
-      if (flight.input.defined()) flight.input.requires_grad_(trains);
-      store.begin(Store::kForward);
-      flight.output = flight.batch.forward(flight.input);
-      store.end();
-      forth.send(flight.output);
-    } else if (kind == Action::kBackward) {
-      const Tensor given = trains ? back.receive(flight.output.sizes()) : Tensor();
-      store.begin(trains ? Store::kBackward : Store::kScore, defers);
-      if (mesh.last_stage()) totals += flight.batch.score(flight.output);
-      if (given.defined()) ops::backpropagate({flight.output}, {given});
-      const Tensor of_input = trains && flight.input.defined() ? flight.input.grad() : Tensor();
-      if (of_input.defined()) back.send(of_input);
-      flight = {.deferred = store.end()};
-    } else {
-      if (trains) store.complete_gradients(std::move(flight.deferred));
-      flights.erase(index);
-    }
-  }
-  forth.finish();
-  back.finish();
-  return mesh.columns.rank() == 0 ? totals : totals.zero_();  // columns share their tokens
-}
+Tensor execute(Store& store, const MicroBatches& batches) { return Executor(store, batches).run(); }
 
 }  // namespace lambent

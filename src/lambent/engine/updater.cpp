@@ -39,7 +39,7 @@ void Updater::allocate_paged_state() {
     });
     const auto bucket = std::span(first, end);
     first = end;
-    const LogicalTensor& tensor = store_.tensors()[tensors_[&bucket[0] - slots_.data()]];
+    const LogicalTensor& tensor = store_.tensors()[tensors_[bucket.data() - slots_.data()]];
     if (tensor.vector) continue;
     int64_t count = 0;
     for (const optim::Slot& slot : bucket) count += slot.weight.numel();

@@ -7,6 +7,37 @@
 
 namespace lambent {
 
+namespace {
+
+/// Joins each rank to its like on the stage that `partner` names, if there is such a stage.
+Group pair_with(const std::function<int64_t(int64_t)>& partner, const Mesh& mesh,
+                const Cluster& cluster) {
+  const int64_t ranks = mesh.world.size();
+  const int64_t in_stage = ranks / mesh.layout.pipeline;
+  Cluster::Partition partition;
+  for (int64_t rank = 0; rank < ranks; ++rank) {
+    const int64_t other = partner(rank / in_stage) * in_stage + rank % in_stage;
+    if (other < 0 || other >= ranks || other == rank) partition.push_back({rank});
+    if (other > rank && other < ranks) partition.push_back({rank, other});
+  }
+  Group joined = cluster.split(partition);
+  joined.count_with(mesh.world);
+  return joined;
+}
+
+void join_stages(Mesh& mesh, const Cluster& cluster) {
+  for (const int64_t parity : {0, 1}) {
+    const auto neighbour = [=](int64_t s) { return s % 2 == parity ? s + 1 : s - 1; };
+    const bool earlier = mesh.stage % 2 == parity;
+    (earlier ? mesh.forth.out : mesh.forth.in) = pair_with(neighbour, mesh, cluster);
+    (earlier ? mesh.back.in : mesh.back.out) = pair_with(neighbour, mesh, cluster);
+  }
+  const int64_t last = mesh.layout.pipeline - 1;
+  mesh.ends = pair_with([=](int64_t s) { return s % last == 0 ? last - s : s; }, mesh, cluster);
+}
+
+}  // namespace
+
 Cluster Cluster::imagined(int64_t rank, int64_t size) {
   const auto split = [rank](const Partition& partition) {
     const auto& mine = *std::ranges::find_if(
@@ -41,28 +72,7 @@ Mesh::Mesh(const Cluster& cluster, const Layout& layout) : layout(layout), world
   const int64_t in_stage = world.size() / layout.pipeline;
   holders = group(layout.columns, in_stage / layout.columns);
   stage = world.rank() / in_stage;
-  if (layout.pipeline == 1) return;
-
-  // Joins each rank to its like on the stage that `partner` names, if there is such a stage.
-  const auto pair = [&](const auto& partner) {
-    Cluster::Partition partition;
-    for (int64_t rank = 0; rank < world.size(); ++rank) {
-      const int64_t other = partner(rank / in_stage) * in_stage + rank % in_stage;
-      if (other < 0 || other >= world.size() || other == rank) partition.push_back({rank});
-      if (other > rank && other < world.size()) partition.push_back({rank, other});
-    }
-    Group joined = cluster.split(partition);
-    joined.count_with(world);
-    return joined;
-  };
-  for (const int64_t parity : {0, 1}) {
-    const auto neighbour = [=](int64_t s) { return s % 2 == parity ? s + 1 : s - 1; };
-    const bool earlier = stage % 2 == parity;
-    (earlier ? forth.out : forth.in) = pair(neighbour);
-    (earlier ? back.in : back.out) = pair(neighbour);
-  }
-  const int64_t last = layout.pipeline - 1;
-  ends = pair([=](int64_t s) { return s % last == 0 ? last - s : s; });
+  if (layout.pipeline > 1) join_stages(*this, cluster);
 }
 
 }  // namespace lambent

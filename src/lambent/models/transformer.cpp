@@ -15,22 +15,24 @@ nn::AttentionOptions attention_options(const TransformerConfig& c, int64_t layer
   const auto name = [&](const std::string& part) { return in_block(c, layer, part); };
   const int64_t queries = c.heads * c.head_width;
   const int64_t keys = c.key_heads * c.head_width;
-  return {
-      .input = c.linear(
-          {{name(c.names.query), queries}, {name(c.names.key), keys}, {name(c.names.value), keys}},
-          c.width, c.qkv_bias),
-      .output = c.linear({{name(c.names.attention_out), c.width}}, queries, c.attention_out_bias,
-                         c.residual_scaling),
-      .head_width = c.head_width,
-      .causal = c.objective == Objective::next_token,
-      .window = c.windows[layer],
-      .scale = (c.scale_by_width ? 1 / std::sqrt(c.head_width) : 1) /
-               static_cast<double>(c.scale_by_depth ? layer + 1 : 1),
-      .dropout = c.attention_dropout,
-      .site = first_site(layer) + 2,
-      .query_norm = name(c.names.query_norm),
-      .key_norm = name(c.names.key_norm),
-      .norm = c.norm};
+  // Then the keys' bias adds the same to all scores of a query, which the softmax ignores.
+  const bool shifts_all_scores = !c.rotary && c.names.key_norm.empty();
+  return {.input = c.linear({{name(c.names.query), queries},
+                             {name(c.names.key), keys, shifts_all_scores},
+                             {name(c.names.value), keys}},
+                            c.width, c.qkv_bias),
+          .output = c.linear({{name(c.names.attention_out), c.width}}, queries,
+                             c.attention_out_bias, c.residual_scaling),
+          .head_width = c.head_width,
+          .causal = c.objective == Objective::next_token,
+          .window = c.windows[layer],
+          .scale = (c.scale_by_width ? 1 / std::sqrt(c.head_width) : 1) /
+                   static_cast<double>(c.scale_by_depth ? layer + 1 : 1),
+          .dropout = c.attention_dropout,
+          .site = first_site(layer) + 2,
+          .query_norm = name(c.names.query_norm),
+          .key_norm = name(c.names.key_norm),
+          .norm = c.norm};
 }
 
 nn::MlpOptions mlp_options(const TransformerConfig& c, int64_t layer) {

@@ -7,6 +7,30 @@
 
 namespace lambent::nn {
 
+namespace {
+
+/// The tokens that this rank holds, on the host.
+struct Rows {
+  std::vector<int64_t> tokens, types, positions, labelled, labels;
+  Tensors patches;
+
+  void add(const Example& example, Range part) {
+    if (example.patches.defined())
+      patches.push_back(example.patches.slice(0, part.begin, part.end));
+    for (int64_t i = part.begin; i < part.end; ++i) {
+      if (example.labels[i] != kNoLabel) {
+        labelled.push_back(std::ssize(positions));
+        labels.push_back(example.labels[i]);
+      }
+      if (!example.tokens.empty()) tokens.push_back(example.tokens[i]);
+      types.push_back(example.types.empty() ? 0 : example.types[i]);
+      positions.push_back(i - std::ranges::upper_bound(example.documents, i)[-1]);
+    }
+  }
+};
+
+}  // namespace
+
 Example next_token_example(std::vector<int64_t> tokens, std::vector<int64_t> documents) {
   std::vector<int64_t> labels(tokens.size(), kNoLabel);
   if (!tokens.empty()) std::copy(tokens.begin() + 1, tokens.end(), labels.begin());
@@ -30,9 +54,8 @@ Batch pack(std::span<const Example> examples, std::span<const Key> keys, int64_t
   batch.first_feature = mesh.columns.part_of(width).begin;
   const parallel::Spans& mine = batch.split.mine();
 
-  std::vector<int64_t> tokens, types, positions, labelled, labels;
+  Rows rows;
   std::vector<int32_t> all_keys;
-  Tensors patches;
   int64_t start = 0;
   for (size_t s = 0; s < examples.size(); start += lengths[s++]) {
     const Example& example = examples[s];
@@ -41,20 +64,10 @@ Batch pack(std::span<const Example> examples, std::span<const Key> keys, int64_t
       ops::write_token_keys(keys[s], {0, lengths[s]}, all_keys.data() + start);
     }
     for (const int64_t first : example.documents) batch.documents.push_back(start + first);
-    for (const Range span : {mine[2 * s], mine[2 * s + 1]}) {
-      if (example.patches.defined())
-        patches.push_back(example.patches.slice(0, span.begin - start, span.end - start));
-      for (int64_t i = span.begin - start; i < span.end - start; ++i) {
-        if (example.labels[i] != kNoLabel) {
-          labelled.push_back(std::ssize(positions));
-          labels.push_back(example.labels[i]);
-        }
-        if (!example.tokens.empty()) tokens.push_back(example.tokens[i]);
-        types.push_back(example.types.empty() ? 0 : example.types[i]);
-        positions.push_back(i - std::ranges::upper_bound(example.documents, i)[-1]);
-      }
-    }
+    for (const Range span : {mine[2 * s], mine[2 * s + 1]})
+      rows.add(example, {span.begin - start, span.end - start});
   }
+  const auto& [tokens, types, positions, labelled, labels, patches] = rows;
   const auto send = [&](const auto& values) { return at::tensor(values).to(device); };
   batch.tokens = send(tokens);
   batch.types = send(types);

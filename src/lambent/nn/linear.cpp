@@ -89,17 +89,26 @@ Linear::Linear(Store& store, const LinearOptions& options, Form form)
                               form == kContracts)) {
   if (options.bias)
     bias_ = declare_stacked(store, options.outputs, {.name = ".bias", .vector = true});
+  for (int64_t first = 0; const LinearOptions::Output& output : options.outputs) {
+    const int64_t end = first + store.mesh().columns.part_of(output.width).size();
+    if (output.inert_bias) inert_ = {first, end};
+    first = end;
+  }
 }
 
 Tensor Linear::apply(const Tensor& x, Parameter bias) const {
   const Tensor weights = weight_.acquire();
   const Tensor input = dense(x, weights.scalar_type());
   const bool expands = form_ == kExpands;
-  const auto backward = [weight = weight_, bias, expands](const Tensors& saved,
-                                                          const Tensors& given) {
+  const auto backward = [weight = weight_, bias, expands, inert = inert_](const Tensors& saved,
+                                                                          const Tensors& given) {
     const Tensor of_x =
         (expands ? expansion_backward : contraction_backward)(weight, saved[0], given[0]);
-    if (bias) bias.add_gradient(ops::sum_rows(given[0]));
+    if (bias) {
+      const Tensor of_bias = ops::sum_rows(given[0]);
+      of_bias.slice(0, inert.begin, inert.end).zero_();
+      bias.add_gradient(of_bias);
+    }
     return Tensors{of_x};
   };
   const Tensor y = (expands ? parallel::expand : parallel::contract)(

@@ -8,6 +8,8 @@ struct LinearOptions {
   struct Output {
     std::string name;  ///< of the module in checkpoints
     int64_t width;
+    /// The loss cannot depend on its bias, whose gradient is then zero and not rounding noise.
+    bool inert_bias = false;
   };
   /// Several modules with one input run as one product. Neighbours of one name are one module.
   std::vector<Output> outputs;
@@ -42,6 +44,7 @@ class Linear {
 
   Form form_;
   Parameter weight_, bias_;
+  Range inert_;  // of the bias
 };
 
 }  // namespace lambent::nn

@@ -36,6 +36,24 @@ Tensors tensors_in(const Stack& values) {
   return tensors;
 }
 
+/// `call` has the forward pass's arguments, with gaps for its tensors. `kept` has those, and then
+/// the results.
+Tensors call_backward(const std::string& name, Stack call, const Tensors& kept,
+                      const Tensors& given) {
+  int64_t count = 0;
+  for (c10::IValue& value : call) value = value.isTensor() ? kept[count++] : value;
+  c10::List<std::optional<Tensor>> optional;
+  for (const Tensor& x : given) optional.push_back(x.defined() ? std::optional(x) : std::nullopt);
+  torch::jit::push(call, Tensors(kept.begin() + count, kept.end()), optional);
+  named(name + std::string(kBackward)).callBoxed(call);
+  const Tensors found = call[0].toTensorVector();
+  Tensors gradients(count);
+  for (int64_t i = 0, next = 0; i < count; ++i) {
+    if (takes_gradient(kept[i])) gradients[i] = found[next++];
+  }
+  return gradients;
+}
+
 }  // namespace
 
 void cast_and_call(size_t count, const c10::OperatorHandle& op, Stack* stack) {
@@ -66,22 +84,9 @@ void differentiate(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stac
     Tensors saved = inputs;
     saved.insert(saved.end(), results.begin(), results.end());
     for (c10::IValue& value : arguments) value = value.isTensor() ? Tensor() : value;
-    const auto backward = [=, name = op.schema().name(), count = inputs.size()](
-                              const Tensors& kept, const Tensors& given) {
-      Stack call = arguments;
-      for (size_t next = 0; c10::IValue& value : call)
-        value = value.isTensor() ? kept[next++] : value;
-      c10::List<std::optional<Tensor>> optional;
-      for (const Tensor& x : given)
-        optional.push_back(x.defined() ? std::optional(x) : std::nullopt);
-      torch::jit::push(call, Tensors(kept.begin() + count, kept.end()), optional);
-      named(name + std::string(kBackward)).callBoxed(call);
-      const Tensors found = call[0].toTensorVector();
-      Tensors gradients(count);
-      for (size_t i = 0, next = 0; i < count; ++i) {
-        if (takes_gradient(kept[i])) gradients[i] = found[next++];
-      }
-      return gradients;
+    const auto backward = [=, name = op.schema().name()](const Tensors& kept,
+                                                         const Tensors& given) {
+      return call_backward(name, arguments, kept, given);
     };
     results = attach_backward(inputs, std::move(results), saved, backward);
   }

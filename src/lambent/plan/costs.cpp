@@ -10,20 +10,25 @@
 namespace lambent::plan {
 namespace {
 
-constexpr int64_t kWide = sizeof(float);
 constexpr int64_t kMatricesInABlock = 4;
 using Array = CostModel::Array;
+
+/// The head's bucket, on the last stage. It stays among the `matrices` only as the embedding.
+std::vector<size_t> take_head(std::vector<size_t>& matrices, const models::TransformerConfig& c,
+                              const Mesh& mesh) {
+  if (!mesh.last_stage()) return {};
+  const auto head = c.tied ? matrices.begin() : matrices.end() - 1;
+  const size_t bucket = *head;
+  if (!c.tied || mesh.stage > 0) matrices.erase(head);
+  return {bucket};
+}
 
 /// Follows a micro-batch through the stage's matrices, given as the bucket of each, in the order of
 /// their declarations. A bucket is gathered whenever the pass comes to it from another.
 void count_gathers(std::vector<size_t> matrices, const models::TransformerConfig& c,
                    const Mesh& mesh, std::vector<Array>& arrays) {
-  std::vector<size_t> head;
-  if (mesh.last_stage()) {
-    arrays[head.emplace_back(c.tied ? matrices.front() : matrices.back())].head = true;
-    if (!c.tied) matrices.pop_back();
-    if (c.tied && mesh.stage > 0) matrices.erase(matrices.begin());
-  }
+  const std::vector<size_t> head = take_head(matrices, c, mesh);
+  for (const size_t bucket : head) arrays[bucket].head = true;
   const bool projects = c.embedding_width != c.width;
   const int64_t stem =
       mesh.stage > 0 ? 0 : 1 + int64_t{projects} + int64_t{!c.rotary} + int64_t{c.token_types > 0};

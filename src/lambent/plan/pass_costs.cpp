@@ -10,8 +10,6 @@
 namespace lambent::plan {
 namespace {
 
-constexpr int64_t kWide = sizeof(float);
-
 /// A micro-batch on one rank. Widths are its column's share.
 struct Pass {
   Pass(const Workload& job, const Choice& choice, int64_t stage)

@@ -4,6 +4,8 @@
 
 namespace lambent::plan {
 
+constexpr int64_t kWide = sizeof(float);
+
 /// Bytes that are needed for a moment, on top of the activations that are kept.
 struct Moments {
   int64_t in_the_head = 0, in_a_block = 0;

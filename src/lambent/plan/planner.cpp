@@ -9,11 +9,25 @@
 namespace lambent::plan {
 namespace {
 
+std::vector<int64_t> allowed(std::optional<int64_t> wanted, std::vector<int64_t> values) {
+  if (wanted) std::erase_if(values, [&](int64_t value) { return value != *wanted; });
+  return values;
+}
+
+/// Completes a layout that has its stages and its grid, in each way.
+void add_replicas(Layout l, int64_t context, const PlanOptions& o, std::vector<Layout>& layouts) {
+  const int64_t replicas = o.ranks / l.ranks();
+  for (const int64_t sequence : allowed(o.sequence, divisors(replicas))) {
+    if (2 * sequence > context && !o.sequence) continue;
+    l.sequence = sequence;
+    l.data = replicas / sequence;
+    // With one replica the stages of ZeRO are all the same.
+    for (l.zero = o.zero.value_or(1); l.zero <= o.zero.value_or(replicas > 1 ? 3 : 1); ++l.zero)
+      layouts.push_back(l);
+  }
+}
+
 std::vector<Layout> layouts_within(const Workload& job, const PlanOptions& o) {
-  const auto allowed = [](std::optional<int64_t> wanted, std::vector<int64_t> values) {
-    if (wanted) std::erase_if(values, [&](int64_t value) { return value != *wanted; });
-    return values;
-  };
   std::optional<int64_t> rows, columns;
   if (!o.tensor.empty()) {
     const Layout grid = layout_for({.tensor = o.tensor});
@@ -27,15 +41,8 @@ std::vector<Layout> layouts_within(const Workload& job, const PlanOptions& o) {
     for (const int64_t c : allowed(columns, possible_columns(job.config))) {
       if (o.ranks / stages % c != 0) continue;
       for (const int64_t r : allowed(rows, divisors(o.ranks / stages / c))) {
-        for (const int64_t s : allowed(o.sequence, divisors(o.ranks / stages / c / r))) {
-          std::tie(l.columns, l.rows, l.sequence, l.data) =
-              std::tuple(c, r, s, o.ranks / stages / c / r / s);
-          if (2 * s > job.context && !o.sequence) continue;
-          // With one replica the stages of ZeRO are all the same.
-          for (l.zero = o.zero.value_or(1); l.zero <= o.zero.value_or(l.data * s > 1 ? 3 : 1);
-               ++l.zero)
-            layouts.push_back(l);
-        }
+        std::tie(l.columns, l.rows) = std::pair(c, r);
+        add_replicas(l, job.context, o, layouts);
       }
     }
   }

@@ -19,13 +19,14 @@ Group group_of(const Mesh& mesh, ShardingRule::Ranks ranks) {
 
 }  // namespace
 
-ShardingRule::ShardingRule(const Layout& layout, bool vectors, bool offloads)
-    : parts(kRows), replicas(kReplicas), stage(offloads ? 2 : layout.zero) {
+ShardingRule::ShardingRule(const Layout& layout, bool vectors, bool offloads) {
   if (vectors) {  // too small to be worth a gather each time that they are used
-    std::tie(parts, replicas) = std::pair(kAlone, kHolders);
-    stage = layout.zero > 0 || layout.rows > 1 ? 1 : 0;
+    std::tie(parts, replicas, stage) =
+        std::tuple(kAlone, kHolders, layout.zero > 0 || layout.rows > 1 ? 1 : 0);
   } else if (layout.zero == 3) {
     std::tie(parts, replicas, stage) = std::tuple(kHolders, kAlone, 0);
+  } else {
+    std::tie(parts, replicas, stage) = std::tuple(kRows, kReplicas, offloads ? 2 : layout.zero);
   }
 }
 

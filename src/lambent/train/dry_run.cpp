@@ -34,7 +34,7 @@ DryRun dry_run(const plan::Workload& workload, const plan::Choice& choice, int64
   const models::Transformer model(store, workload.config);
   Engine engine(store,
                 {rule_for({.optimizer = workload.optimizer, .weight_decay = 0.01}), /*clip=*/1});
-  const nn::Example example = blank_example(workload.config, workload.context);
+  nn::Example example = blank_example(workload.config, workload.context);
   const MicroBatches all = micro_batches(
       store, model, {{0, workload.batch}, choice.micro_batch, Key(0)},
       [&](int64_t /*number*/) { return example; }, choice.recompute);
