@@ -1,5 +1,6 @@
 """Attaches the C++ engine to a user's own model and optimizer."""
 
+import ctypes
 import os
 from pathlib import Path
 from typing import TypeVar
@@ -73,6 +74,8 @@ def boost(
     for buffer in model.buffers() if group else ():
         torch.distributed.broadcast(first := buffer.detach().contiguous(), 0, group)
         buffer.detach().copy_(first)
+    if device.type == "cpu" and zero < 3:
+        _keep_freed_memory()
     passes = forward.Passes(model, booster, device.type, bf16)
     for index, parameter in enumerate(named.values()):
         if parameter in groups:
@@ -84,6 +87,14 @@ def boost(
     if group:
         batch_norms.attach(model, boosted, batch_norm, group, booster.meet)
     return model, boosted
+
+
+def _keep_freed_memory() -> None:
+    """Or malloc returns each step's activations to the system, and the next faults them back in."""
+    trim_threshold, mmap_threshold = -1, -3
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(trim_threshold, 2**31 - 1)
+    mallopt(mmap_threshold, 32 << 20)  # setting the other ends its rise to this
 
 
 def _has_bf16(device: torch.device) -> bool:
