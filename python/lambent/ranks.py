@@ -81,8 +81,8 @@ def run(body: Callable[[core.Cluster], Result], count: int, options: Options) ->
     )
 
 
-def group_of(partition: list[list[int]], device: str, timeout: float) -> Any:
-    """Makes a group of each list of ranks, and returns this rank's.
+def group_maker(device: str, timeout: float) -> Callable[[list[list[int]]], Any]:
+    """A function that makes a group of each list of ranks, and returns this rank's.
 
     CPU groups that lie within one machine use shared memory.
     """
@@ -90,21 +90,26 @@ def group_of(partition: list[list[int]], device: str, timeout: float) -> Any:
     machine = os.environ.get("GROUP_RANK", os.environ.get("SLURM_NODEID", dist.get_rank()))
     containers = [Path("/proc/self/ns", kind).readlink() for kind in ("pid", "user")]
     dist.all_gather_object(machines, (socket.gethostname(), machine, *containers))
-    for members in partition:
-        backend = "gloo" if device == "cpu" and dist.get_backend() == "nccl" else None
-        if device == "cpu" and len({machines[rank] for rank in members}) == 1:
-            backend = "lambent"
-        group = dist.new_group(members, timedelta(seconds=timeout), backend)
-        if dist.get_rank() in members:
-            mine = group
-    return mine
+
+    def make(partition: list[list[int]]) -> Any:
+        for members in partition:
+            backend = "gloo" if device == "cpu" and dist.get_backend() == "nccl" else None
+            if device == "cpu" and len({machines[rank] for rank in members}) == 1:
+                backend = "lambent"
+            group = dist.new_group(members, timedelta(seconds=timeout), backend)
+            if dist.get_rank() in members:
+                mine = group
+        return mine
+
+    return make
 
 
 def cluster(device: str, timeout: float) -> core.Cluster:
     """torch.distributed's ranks."""
+    make = group_maker(device, timeout)
 
     def split(partition: list[list[int]]) -> str:
-        return str(group_of(partition, device, timeout).group_name)
+        return str(make(partition).group_name)
 
     return core.Cluster(split([list(range(dist.get_world_size()))]), torch.device(device), split)
 

@@ -70,7 +70,7 @@ def boost(
     listed = [core.ModelParameter(name, p, groups.get(p)) for name, p in named.items()]
     booster = core.Booster(listed, rules.kind, rules.settings(), zero, bf16, cluster, host, paging)
     everyone = [list(range(cluster.size))]
-    group = ranks.group_of(everyone, device.type, timeout) if cluster.size > 1 else None
+    group = ranks.group_maker(device.type, timeout)(everyone) if cluster.size > 1 else None
     for buffer in model.buffers() if group else ():
         torch.distributed.broadcast(first := buffer.detach().contiguous(), 0, group)
         buffer.detach().copy_(first)

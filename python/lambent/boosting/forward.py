@@ -15,8 +15,8 @@ class Passes:
         self._forward: ExitStack | None = None
         self._backward = -1
         self._cast: tuple[torch.Tensor, object, torch.Tensor] | None = None
-        self.gathers = False
-        if bf16 or any(map(booster.sharded, range(len(list(model.parameters()))))):
+        self._gathers = any(map(booster.sharded, range(len(list(model.parameters())))))
+        if bf16 or self._gathers:
             # Functions, since a copy of the model would copy the owner of a method.
             model.register_forward_pre_hook(lambda *_: self._enter(), prepend=True)
             model.register_forward_hook(lambda _, __, out: self._leave(out), always_call=True)
@@ -54,7 +54,7 @@ class Passes:
         self._close()
         if self.running or output is None:
             return output
-        if self.gathers:
+        if self._gathers:
             self._booster.end_pass(False)
         if not self._bf16 or getattr(output, "loss", None) is not None:
             return output

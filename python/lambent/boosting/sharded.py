@@ -149,4 +149,3 @@ def attach(
     parameter.own_dtype = dtype
     parameter.__class__ = Sharded
     parameter.booster, parameter.place, parameter.passes = booster, index, passes
-    passes.gathers = True
