@@ -22,7 +22,7 @@ from lambent.options import resolve
 from timing import Machine, Task
 
 import lambent
-from lambent import ranks
+from lambent import devices, ranks
 
 
 @contextmanager
@@ -57,7 +57,7 @@ def plan(folder: Path, **layout: Any) -> core.TrainJob:
 
 
 def ours(folder: Path, **layout: Any) -> Task:
-    cluster = ranks.cluster("cpu", 1800) if dist.is_initialized() else core.Cluster()
+    cluster = ranks.cluster(devices.CPU, 1800) if dist.is_initialized() else core.Cluster()
     return core.Trainer(plan(folder, ranks=cluster.size, **layout), cluster).step
 
 
@@ -76,10 +76,11 @@ def peer_step(model: Any, **inputs: Any) -> Task:
     for parameter in model.parameters():
         kinds.setdefault(type(parameter), []).append(parameter)
     optimizers = [torch.optim.AdamW(kind, lr=1e-5, fused=True) for kind in kinds.values()]
-    bf16 = Machine().precision == "bf16"
+    device = next(model.parameters()).device
+    bf16 = Machine(device).precision == "bf16"
 
     def step() -> None:
-        with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+        with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
             loss = model(**inputs).loss
         loss.backward()
         for kind, optimizer in zip(kinds.values(), optimizers, strict=True):
@@ -92,15 +93,18 @@ def peer_step(model: Any, **inputs: Any) -> Task:
 
 def _on_rows(model: Any, folder: Path, split: bool = False) -> Task:
     ids = ids_in(folder).chunk(dist.get_world_size())[dist.get_rank()] if split else ids_in(folder)
+    ids = ids.to(next(model.parameters()).device)
     return peer_step(model, input_ids=ids, labels=ids)
 
 
-def eager(folder: Path) -> Task:
-    return _on_rows(peer_model(folder), folder)
+def eager(folder: Path, device: str = "cpu") -> Task:
+    with torch.device(device):
+        return _on_rows(peer_model(folder), folder)
 
 
-def compiled(folder: Path) -> Task:
-    return _on_rows(torch.compile(peer_model(folder)), folder)
+def compiled(folder: Path, device: str = "cpu") -> Task:
+    with torch.device(device):
+        return _on_rows(torch.compile(peer_model(folder)), folder)
 
 
 def ddp(folder: Path) -> Task:

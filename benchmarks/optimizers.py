@@ -41,7 +41,10 @@ def run(machine: Machine, rounds: int) -> None:
             "MobileNetV3": timm.create_model("mobilenetv3_large_100"),
         }
     for title, model in models.items():
-        parameters = [torch.nn.Parameter(torch.randn(p.shape)) for p in model.parameters()]
+        parameters = [
+            torch.nn.Parameter(torch.randn(p.shape, device=machine.device))
+            for p in model.parameters()
+        ]
         for parameter in parameters:
             parameter.grad = torch.randn_like(parameter)
         count = sum(p.numel() for p in parameters)

@@ -8,6 +8,8 @@ import torch
 from lambent.native import core
 from timing import Machine
 
+from lambent import devices
+
 SUITES = [
     "optimizers",
     "attention",
@@ -24,21 +26,24 @@ SUITES = [
     "video",
     "tuned",
 ]
+ON_A_CARD = ["optimizers", "step", "video"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"Any of {', '.join(SUITES)}. Default: all.")
     parser.add_argument("--rounds", type=int, default=5, help="Turns that each contender takes.")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     options = parser.parse_args()
-    if unknown := set(options.suites) - set(SUITES):
-        parser.error(f"there is no suite {unknown.pop()!r}")
-    machine = Machine()
+    machine = Machine(devices.choose(options.device))
+    suites = ON_A_CARD if machine.on_card else SUITES
+    if unknown := set(options.suites) - set(suites):
+        parser.error(f"there is no suite {unknown.pop()!r} for this device")
     print(
         f"torch {torch.__version__}, {platform.machine()}, {core.instruction_set()}, "
         f"{torch.get_num_threads()} threads, {machine.precision}"
     )
-    for suite in options.suites or SUITES:
+    for suite in options.suites or suites:
         importlib.import_module(suite).run(machine, options.rounds)
 
 

@@ -23,6 +23,7 @@ def _llama(vocabulary: int, width: int, layers: int, heads: int, key_heads: int,
 CONFIGS = {
     "GPT-2": transformers.GPT2Config(use_cache=False),
     "SmolLM2-135M": _llama(49152, 576, 30, 9, 3, 1536),
+    "Llama-3.2-1B": _llama(128256, 2048, 16, 32, 8, 8192),
     "Llama, 4 layers of 256": _llama(2048, 256, 4, 4, 2, 768),
     "Llama, 8 layers of 768": _llama(16384, 768, 8, 12, 4, 2048),
     "Llama, 24 layers of 512": _llama(2048, 512, 24, 8, 4, 1536),

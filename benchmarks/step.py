@@ -9,6 +9,7 @@ from timing import Machine, heading, row
 from workers import Workers
 
 _CASES = [("GPT-2", 2, 1024), ("SmolLM2-135M", 2, 1024), ("Llama, 4 layers of 256", 7, 200)]
+_ON_A_CARD = [("GPT-2", 16, 1024), ("Llama-3.2-1B", 4, 2048)]
 
 
 def run(machine: Machine, rounds: int) -> None:
@@ -25,11 +26,13 @@ def run(machine: Machine, rounds: int) -> None:
             "Share of eager's",
         ],
     )
-    for name, batch, length in _CASES:
+    for name, batch, length in _ON_A_CARD if machine.on_card else _CASES:
         with ExitStack() as stack:
             folder = stack.enter_context(contenders.job_folder(CONFIGS[name], batch, length))
             workers = {
-                kind.__name__: stack.enter_context(Workers(partial(kind, folder)))
+                kind.__name__: stack.enter_context(
+                    Workers(partial(kind, folder, device=machine.device.type))
+                )
                 for kind in (contenders.ours, contenders.eager, contenders.compiled)
             }
             seconds, rate = machine.beside_product(workers, rounds)

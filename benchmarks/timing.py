@@ -5,9 +5,15 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 import torch
-from lambent.native import core
+
+from lambent import devices
 
 Task = Callable[[], object]
+
+
+def wait_for_the_card() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
 
 
 def alternate(tasks: Mapping[str, Task], rounds: int, warm_ups: int = 2) -> dict[str, float]:
@@ -18,6 +24,7 @@ def alternate(tasks: Mapping[str, Task], rounds: int, warm_ups: int = 2) -> dict
             time.sleep(0.02)  # the last contender's threads stop spinning
             start = time.perf_counter()
             task()
+            wait_for_the_card()
             times[name].append(time.perf_counter() - start)
     return {name: statistics.median(values[warm_ups:]) for name, values in times.items()}
 
@@ -25,26 +32,27 @@ def alternate(tasks: Mapping[str, Task], rounds: int, warm_ups: int = 2) -> dict
 class Machine:
     """The rates of a large matrix product and of a pass over memory."""
 
-    _SIDE = 4096
     _BYTES = 1 << 29
 
-    def __init__(self) -> None:
-        self.precision = "bf16" if core.has_bf16_arithmetic() else "fp32"
-        self.dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
+    def __init__(self, device: torch.device = devices.CPU) -> None:
+        self.device, self.on_card = device, device != devices.CPU
+        self._side = 16384 if self.on_card else 4096
+        self.dtype = devices.compute_type("auto", device)
+        self.precision = "bf16" if self.dtype == torch.bfloat16 else "fp32"
 
     def beside_product(
         self, tasks: Mapping[str, Task], rounds: int
     ) -> tuple[dict[str, float], float]:
         """The tasks' seconds, and the operations a second of the product."""
-        a, b, out = (torch.randn(self._SIDE, self._SIDE, dtype=self.dtype) for _ in range(3))
+        a, b, out = torch.randn(3, self._side, self._side, device=self.device).to(self.dtype)
         seconds = alternate({**tasks, "limit": lambda: torch.mm(a, b.T, out=out)}, rounds)
-        return seconds, 2 * self._SIDE**3 / seconds.pop("limit")
+        return seconds, 2 * self._side**3 / seconds.pop("limit")
 
     def beside_memory(
         self, tasks: Mapping[str, Task], rounds: int
     ) -> tuple[dict[str, float], float]:
         """The tasks' seconds, and the bytes a second that x += y reads and writes."""
-        x, y = (torch.ones(self._BYTES // 4) for _ in range(2))
+        x, y = (torch.ones(self._BYTES // 4, device=self.device) for _ in range(2))
         seconds = alternate({**tasks, "limit": lambda: x.add_(y)}, rounds)
         return seconds, 3 * self._BYTES / seconds.pop("limit")
 

@@ -17,9 +17,9 @@ def diffusers_pab(transformer: Any) -> None:
     transformer.enable_cache(diffusers.PyramidAttentionBroadcastConfig(**settings))
 
 
-def _latte() -> Any:
+def _latte(blocks: int) -> Any:
     transformer = diffusers.LatteTransformer3DModel(
-        num_layers=2,
+        num_layers=blocks,
         num_attention_heads=16,
         attention_head_dim=72,
         in_channels=4,
@@ -68,7 +68,9 @@ def _compare(title: str, pipe: Any, words: int, rounds: int, pab: bool, **settin
         diffusers_pab(theirs.transformer)
         # With so few blocks, reusing the first five blocks' MLPs would flatter us.
         pipes["Lambent, PAB on attention"] = accelerate(copy.deepcopy(pipe), mlp_steps=0)
-    positive, negative = torch.randn(2, 1, words, 4096, dtype=pipe.transformer.dtype)
+    positive, negative = torch.randn(
+        2, 1, words, 4096, dtype=pipe.transformer.dtype, device=pipe.transformer.device
+    )
     settings |= {
         "prompt_embeds": positive,
         "negative_prompt_embeds": negative,
@@ -87,10 +89,16 @@ def _compare(title: str, pipe: Any, words: int, rounds: int, pab: bool, **settin
 def run(machine: Machine, rounds: int) -> None:
     diffusers.utils.logging.set_verbosity_error()
     heading("Guided denoising at the real widths", ["Model", "Denoiser", "s", "Speed-up"])
+    if machine.on_card:
+        with machine.device:
+            whole = _latte(28).to(machine.dtype)
+        title = "Latte-1, 16 frames of 512x512, 50 steps"
+        _compare(title, whole, 120, rounds=1, pab=True, height=512, width=512)
+        return
     compare = partial(_compare, rounds=rounds, pab=False)
     compare(
         "Latte, 2+2 blocks, 16 frames of 8x8 patches, 50 steps",
-        _latte().to(machine.dtype),
+        _latte(2).to(machine.dtype),
         120,
         rounds=min(rounds, 2),
         pab=True,

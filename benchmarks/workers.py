@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from timing import Task
+from timing import Task, wait_for_the_card
 
 
 def _serve(
@@ -23,10 +23,11 @@ def _serve(
             "gloo", f"file://{folder}/store", rank=rank, world_size=ranks
         )
     task = prepare()
-    pipe.send(None)
+    pipe.send(0)
     while pipe.recv():
         task()
-        pipe.send(None)
+        wait_for_the_card()
+        pipe.send(torch.cuda.max_memory_allocated())
     os._exit(0)
 
 
@@ -50,8 +51,7 @@ class Workers:
         self._gather()
 
     def _gather(self) -> None:
-        for pipe in self._pipes:
-            pipe.recv()
+        self._peak_on_card: int = max(pipe.recv() for pipe in self._pipes)
 
     def __call__(self) -> None:
         for pipe in self._pipes:
@@ -59,7 +59,12 @@ class Workers:
         self._gather()
 
     def peak_bytes(self) -> int:
-        """The first rank's resident memory, the interpreter and its libraries included."""
+        """The first rank's resident memory, the interpreter and its libraries included.
+
+        On a card, the peak of its tensors.
+        """
+        if self._peak_on_card:
+            return self._peak_on_card
         status = Path(f"/proc/{self._processes[0].pid}/status").read_text()
         return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
 

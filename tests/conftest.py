@@ -1,6 +1,8 @@
 import os
 
 import pytest
+import torch
+from forms import use_form
 from hypothesis import HealthCheck, settings
 from lambent.native import core
 
@@ -13,11 +15,53 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-KERNEL_BUILDS = [name for name in core.instruction_sets() if name != "aten"]
+BUILDS = core.instruction_sets()
 
 
-def pytest_report_header():
-    return f"instruction sets under test: {', '.join(core.instruction_sets())}"
+def pytest_addoption(parser):
+    parser.addoption(
+        "--card",
+        choices=["cuda", "stand-in"],
+        help="Run the tests that are marked `card` or lie in tests/card, on this device.",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("card") == "stand-in":
+        from card import stand_in
+
+        stand_in.install()
+    elif not config.getoption("card"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the other tests are of the CPU
+
+
+def pytest_report_header(config):
+    return f"under test: {config.getoption('card') or ', '.join(BUILDS)}"
+
+
+def pytest_ignore_collect(collection_path, config):
+    if not config.getoption("card"):
+        return collection_path.name == "card" or None
+    on_the_cpu_alone = collection_path.parent.name == "tests" and collection_path.suffix == ".py"
+    return (on_the_cpu_alone and b"pytest.mark.card" not in collection_path.read_bytes()) or None
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("card"):
+        elsewhere = [item for item in items if item.get_closest_marker("cpu_only")]
+        config.hook.pytest_deselected(items=elsewhere)
+        # No process can be forked for the card once this one has used it.
+        items[:] = sorted(
+            (item for item in items if item not in elsewhere),
+            key=lambda item: item.get_closest_marker("card") is not None,
+        )
+
+
+def pytest_generate_tests(metafunc):
+    on_card = metafunc.config.getoption("card")
+    for name, builds in (("instruction_set", BUILDS), ("form", [BUILDS[0], "aten"])):
+        if name in metafunc.fixturenames:
+            metafunc.parametrize(name, ["kernels", "aten"] if on_card else builds, indirect=True)
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -26,19 +70,25 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def restore_instruction_set():
-    yield
-    core.set_instruction_set(KERNEL_BUILDS[0])
+def device(request):
+    """With --card, tests that are so marked make their tensors there."""
+    use_form("kernels")
+    if request.config.getoption("card") and request.node.get_closest_marker("card"):
+        with torch.device(core.card_type(), 0) as card:
+            assert core.has_card_kernels(card), "see `lambent info`"
+            yield card
+    else:
+        yield torch.device("cpu")
+    use_form("kernels")
 
 
-@pytest.fixture(params=core.instruction_sets())
-def instruction_set(request):
+@pytest.fixture
+def instruction_set(request, device):
     """Each build of the kernels that this machine runs, and the ATen forms."""
-    core.set_instruction_set(request.param)
-    return request.param
+    return use_form(request.param)
 
 
-@pytest.fixture(params=[KERNEL_BUILDS[0], "aten"])
-def form(request):
+@pytest.fixture
+def form(request, device):
     """The best kernels, and the ATen forms."""
-    core.set_instruction_set(request.param)
+    return use_form(request.param)

@@ -8,6 +8,8 @@ from lambent.native import core
 from matching import assert_close, assert_gradients_match, assert_weights_match
 from tiny_models import job, step
 
+from lambent import ranks
+
 
 class Record(NamedTuple):
     lines: list
@@ -27,9 +29,15 @@ def record(**options):
             gradients = run.gradients()
             lines += [step(run) for _ in range(run.steps - 1)]
             weights = run.weights()
-            return Record(lines, initial, gradients, weights) if cluster.rank == 0 else lines
+            tensors = (
+                {n: x.cpu() for n, x in each.items()} for each in (initial, gradients, weights)
+            )
+            return Record(lines, *tensors) if cluster.rank == 0 else lines
 
-        first, *others = fork(on_rank, planned.ranks, 60)
+        # As a job starts its ranks, with NCCL if there are cards enough. A single one forks too.
+        where = {"device": options.get("device", "cpu"), "timeout": 60}
+        alone = planned.ranks == 1
+        first, *others = fork(on_rank, 1, 60) if alone else ranks.run(on_rank, planned.ranks, where)
     assert all(lines == first.lines for lines in others)
     return first
 

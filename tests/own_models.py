@@ -119,7 +119,7 @@ def train(model, optimizer, batches, loss=loss_of, passes=1, scheduler=None):
         for part in batch.chunk(size)[rank].chunk(passes):
             value = loss(model, part) / passes
             value.backward()
-            total += value.detach()
+            total += value.item()
         first = first or gradients(model)
         norms.append(nn.utils.clip_grad_norm_(model.parameters(), 0.5).item())
         optimizer.step()

@@ -5,13 +5,14 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
+from forms import use_form
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from lambent.native import core
 from matching import distance
 
 from lambent import ops
 
+pytestmark = pytest.mark.card
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=["fp32", "bf16"])
 
 
@@ -24,7 +25,9 @@ def results(function, inputs):
     outputs = function(*inputs)
     outputs = outputs if isinstance(outputs, tuple) else (outputs,)
     generator = torch.Generator().manual_seed(1)
-    mix = [torch.randn(y.shape, generator=generator).bfloat16().to(y.dtype) for y in outputs]
+    mix = [
+        torch.randn(y.shape, generator=generator, device="cpu").bfloat16().to(y) for y in outputs
+    ]
     return [*outputs, *torch.autograd.grad(outputs, inputs, mix)]
 
 
@@ -121,14 +124,15 @@ def test_attention_takes_any_strides(instruction_set):
     )
 
 
+@pytest.mark.cpu_only  # a card has the vendor's mask in bf16
 @DTYPES
 def test_attention_dropout_has_one_mask_forward_and_backward(instruction_set, dtype):
     length, p = 150, 0.3
     options = {"causal": False, "dropout": p, "seed": 5}
     zeros, identity = torch.zeros(2, 4, length, length), torch.eye(length).expand(2, 4, -1, -1)
-    core.set_instruction_set("aten")
+    use_form("aten")
     kept = ops.attention(zeros, zeros, identity, **options) > 0
-    core.set_instruction_set(instruction_set)
+    use_form(instruction_set)
 
     def oracle(q, k, v):
         k, v = k.repeat_interleave(2, 1), v.repeat_interleave(2, 1)
@@ -169,10 +173,10 @@ def test_dropout_follows_torchs_seed():
 )
 def test_norm_with_residual(instruction_set, dtype, rows, width, centred, p):
     torch.manual_seed(rows)
-    core.set_instruction_set("aten")
+    use_form("aten")
     ones = torch.ones(rows, width)
     factors = ops.rms_norm(ones, residual=0 * ones, dropout=p, seed=3)[1]
-    core.set_instruction_set(instruction_set)
+    use_form(instruction_set)
 
     def ours(x, residual, weight, bias=None):
         options = {"eps": 1e-3, "residual": residual, "dropout": p, "seed": 3}
@@ -294,6 +298,7 @@ def test_shapes_come_out_on_the_meta_device():
     assert ops.swiglu(ops.layer_norm(q)).shape == (2, 4, 9, 4)
 
 
+@pytest.mark.cpu_only
 def test_bf16_works_with_onednn_turned_off():
     q = randn(1, 1, 20, 16, dtype=torch.bfloat16)
     with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
@@ -304,6 +309,7 @@ def test_bf16_works_with_onednn_turned_off():
 X = torch.ones(1, 4, 6, 8)
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -331,3 +337,20 @@ def test_a_second_derivative_is_refused_not_wrong():
     x = randn(3, 8)
     with pytest.raises(RuntimeError, match="no second derivative"):
         torch.autograd.grad(ops.swiglu(x).sum(), x, create_graph=True)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, stray: ops.attention(x, stray, x),
+        lambda x, stray: ops.layer_norm(x, stray[0, 0, 0]),
+        lambda x, stray: ops.rms_norm(x, residual=stray),
+        lambda x, stray: ops.swiglu(x, stray[0, 0, 0]),
+        lambda x, stray: ops.rotary(x, stray[0, 0, :, :4], stray[0, 0, :, :4]),
+        lambda x, stray: ops.linear_cross_entropy(x, x[0, 0], stray[..., 0].long()),
+    ],
+)
+def test_a_tensor_on_another_device_is_refused(form, device, call):
+    x = X.to("meta" if device.type == "cpu" else device)
+    with pytest.raises(RuntimeError, match=r"one device"):
+        call(x, X)

@@ -15,6 +15,7 @@ from reference_optimizers import Lamb, Lars
 import lambent
 from lambent.optim import LAMB, LARS, SGD, AdamW, FusedLAMB
 
+pytestmark = pytest.mark.card
 SHAPES = [(1,), (17,), (33, 65), (3, 5, 7), (300, 257), ()]
 EVERY = pytest.mark.parametrize("kind", [LAMB, LARS, AdamW, SGD, FusedLAMB])
 ADAPTIVE = pytest.mark.parametrize("kind", [LAMB, LARS])
@@ -28,7 +29,9 @@ def parameters(shapes=SHAPES, dtype=torch.float32):
 def set_gradients(weights, seed):
     generator = torch.Generator().manual_seed(seed)
     for weight in weights:
-        weight.grad = torch.randn(weight.shape, generator=generator).bfloat16().to(weight.dtype)
+        weight.grad = (
+            torch.randn(weight.shape, generator=generator, device="cpu").bfloat16().to(weight)
+        )
 
 
 def run(optimizer, seeds=range(5)):
@@ -272,6 +275,7 @@ def test_strides_of_weight_and_gradient_may_differ(kind, arrange):
     assert distance(weight, run(kind([expected], lr=0.1), range(3))[0]) < 1e-6
 
 
+@pytest.mark.cpu_only
 @EVERY
 def test_a_sparse_gradient_is_refused_before_anything_changes(kind):
     weights = parameters()
@@ -291,10 +295,10 @@ def test_gradients_are_left_as_they_were(form, kind):
 
 @EVERY
 @pytest.mark.parametrize("unscale_first", [False, True])
-def test_a_step_that_grad_scaler_skips_advances_nothing(form, kind, unscale_first):
+def test_a_step_that_grad_scaler_skips_advances_nothing(form, device, kind, unscale_first):
     weights, gradients = parameters(), parameters()
     optimizer = kind(weights, lr=0.1, max_grad_norm=100.0)
-    scaler = torch.amp.GradScaler("cpu")
+    scaler = torch.amp.GradScaler(device.type)
     for seed, factor in [(0, math.inf), (0, 1), (1, math.inf), (1, 1), (2, 1)]:
         optimizer.zero_grad()
         set_gradients(gradients, seed)
@@ -325,7 +329,7 @@ def test_schedulers_closures_and_groups_work(kind):
         losses.append(optimizer.step(closure).item())
         scheduler.step()
     assert losses[2] < losses[0]
-    assert optimizer.param_groups[0]["lr"] == pytest.approx(0.0125)
+    assert float(optimizer.param_groups[0]["lr"]) == pytest.approx(0.0125)
     assert torch.equal(frozen, parameters([(30,), (30,)])[1])
 
 

@@ -65,6 +65,17 @@ def test_the_plan_and_the_dry_run_agree_with_a_run(tmp_path, model, layout):
     assert_agree(plan["dry_run"], run)
 
 
+@pytest.mark.parametrize("model", [*MODELS, "bert-mini", "vit-mini"])
+def test_a_step_reads_nothing_back_from_the_meta_device(tmp_path, form, model):
+    if model in MODELS:
+        MODELS[model].save_pretrained(model := tmp_path)
+    for layout in ({"tensor": "1x1", "zero": 3}, {"tensor": "1x2", "sequence": 2}):
+        (plan,) = lambent.plan(
+            model=model, ranks=4, memory="64GiB", pipeline=1, top=1, dry_run=True, **layout
+        )
+        assert plan["dry_run"]["sent_bytes"] > 0
+
+
 def test_a_trillion_parameters_are_planned_and_the_dry_run_agrees():
     (plan,) = lambent.plan(
         model=TRILLION, ranks=4096, card="rtx4090", context=2048, top=1, dry_run=True

@@ -97,8 +97,9 @@ def make_pipeline(name, text=False, **changes):
             if name.startswith("wan")
             else transformers.T5EncoderModel(config)
         )
+        pieces = ["<pad>", "</s>", "<unk>", *"▁abcdefghijklmnopqrstuvwxyz"]
         parts |= {
-            "tokenizer": transformers.AutoTokenizer.from_pretrained("google-t5/t5-small"),
+            "tokenizer": transformers.T5Tokenizer(vocab=[(piece, 0.0) for piece in pieces]),
             "text_encoder": encoder.eval(),
         }
     narrow = {

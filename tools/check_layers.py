@@ -22,7 +22,7 @@ LEVELS = [
     {"train"},
 ]
 LEVEL = {folder: index for index, folders in enumerate(LEVELS) for folder in folders}
-WITHOUT_TORCH = ("base/", "kernels/cpu/")
+WITHOUT_TORCH = ("base/", "kernels/cpu/", "kernels/formulas/")
 
 
 def faults(name: str, text: str) -> Iterator[str]:
@@ -46,6 +46,6 @@ def faults(name: str, text: str) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    files = sorted(path for path in SOURCES.rglob("*") if path.suffix in (".h", ".cpp"))
+    files = sorted(path for path in SOURCES.rglob("*") if path.suffix in (".h", ".cpp", ".cu"))
     found = [f for p in files for f in faults(p.relative_to(SOURCES).as_posix(), p.read_text())]
     sys.exit("\n".join(found) or None)

@@ -14,7 +14,8 @@ endfunction()
 add_module(_options options.cpp)
 target_link_libraries(_options PRIVATE lambent_base)
 target_compile_definitions(_options PRIVATE
-  LAMBENT_VERSION="${PROJECT_VERSION}" LAMBENT_TORCH_VERSION="${LAMBENT_TORCH_VERSION}")
+  LAMBENT_VERSION="${PROJECT_VERSION}" LAMBENT_TORCH_VERSION="${LAMBENT_TORCH_VERSION}"
+  LAMBENT_CUDA_ARCHITECTURES="${cuda_architecture_names}")
 
 add_module(_core core.cpp optim.cpp ranks.cpp video.cpp)
 target_link_libraries(_core PRIVATE lambent ${torch_python})

@@ -7,6 +7,7 @@
 #include "lambent/kernels/dispatch.h"
 #include "lambent/models/pretrained.h"
 #include "lambent/state/assembler.h"
+#include "lambent/tensor/device.h"
 #include "lambent/train/evaluate.h"
 #include "lambent/train/plan_job.h"
 #include "lambent/train/sample.h"
@@ -95,7 +96,12 @@ PYBIND11_MODULE(_core, module) {
   module.def("instruction_sets", kernels::instruction_sets);
   module.def("instruction_set", kernels::instruction_set);
   module.def("set_instruction_set", kernels::set_instruction_set);
-  module.def("has_bf16_arithmetic", kernels::has_bf16_arithmetic);
+  module.def("uses_bf16", [](const std::string& precision, at::Device device) {
+    return compute_type_for(precision, has_bf16_arithmetic(device)) == at::kBFloat16;
+  });
+  module.def("card_type", [] { return c10::DeviceTypeName(cards().type, /*lower_case=*/true); });
+  module.def("use_card_kernels", [](bool use) { return std::exchange(cards().use_kernels, use); });
+  module.def("has_card_kernels", [](at::Device device) { return card_kernels(device) != nullptr; });
   module.def("pooled_bytes", pool::used_bytes);
   module.def("empty_cache", pool::trim);
   bind_ranks(module);

@@ -31,6 +31,7 @@ PYBIND11_MODULE(_options, module) {
   translate_errors();
   module.attr("version") = LAMBENT_VERSION;
   module.attr("torch_version") = LAMBENT_TORCH_VERSION;
+  module.attr("cuda_architectures") = LAMBENT_CUDA_ARCHITECTURES;
   module.def("preset_config", preset_config);
   module.def("parse_bytes", [](const std::string& text) { return parse_bytes(text); });
   module.def("describe", [](std::string_view job) {

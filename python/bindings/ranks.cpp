@@ -71,10 +71,22 @@ void bind_ranks(py::module_& module) {
   py::class_<Cluster>(module, "Cluster")
       .def(py::init())
       .def(py::init([](const std::string& world, at::Device device, const Split& split) {
-        return Cluster{group_named(world, device), [=](const auto& partition) {
-                         return group_named(split(partition), device);
-                       }};
+        const auto split_now = [=](const Cluster::Partition& partition) {
+          Group group = group_named(split(partition), device);
+          // NCCL connects in the first collective, which ranks could otherwise reach in any order.
+          if (!group.device().is_cpu()) group.barrier();
+          return group;
+        };
+        return Cluster{group_named(world, device), split_now};
       }))
+      .def(
+          "copy_from_first",
+          [](const Cluster& cluster, const Tensor& x) { cluster.world.copy_from_first(x); },
+          WithoutGil())
+      .def(
+          "all_reduce",
+          [](const Cluster& cluster, const Tensor& x) { cluster.world.all_reduce(x); },
+          WithoutGil())
       .def_property_readonly("rank", [](const Cluster& cluster) { return cluster.world.rank(); })
       .def_property_readonly("size", [](const Cluster& cluster) { return cluster.world.size(); });
   module.def("run_local_ranks", run_local_ranks);

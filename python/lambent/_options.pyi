@@ -1,5 +1,6 @@
 version: str
 torch_version: str
+cuda_architectures: str
 
 def preset_config(name: str, /) -> str | None: ...
 def describe(job: str, /) -> str: ...

@@ -59,10 +59,9 @@ def _steps_for_this_machine() -> int:
     """Chips differ fivefold, and the demo should take about a minute on each."""
     import torch
 
-    from lambent import ops
-    from lambent.native import core
+    from lambent import devices, ops
 
-    dtype = torch.bfloat16 if core.has_bf16_arithmetic() else torch.float32
+    dtype = devices.compute_type("auto")
     x, weight = torch.ones(2048, 256, dtype=dtype), torch.ones(4096, 256, dtype=dtype)
     labels = torch.zeros(2048, dtype=torch.long)
     times = []

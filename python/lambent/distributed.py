@@ -11,10 +11,9 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
 
-import torch
 import torch.distributed as dist
 
-from lambent.errors import Error
+from lambent import devices
 from lambent.native import core
 
 Result = TypeVar("Result")
@@ -70,15 +69,10 @@ def launch(
     card, so CUDA must not be in use yet. If one fails, all stop, and one Error names it.
     """
 
-    if backend == "nccl" and torch.cuda.is_initialized():
-        raise Error(
-            "local ranks are forks, and this process has used CUDA; start them from a new one."
-        )
-
     def run(cluster: core.Cluster) -> Result:
         os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
         if backend == "nccl":
-            torch.cuda.set_device(cluster.rank)
+            devices.take_card(cluster.rank)
         store = dist.FileStore(f"{folder}/store", -1)
         dist.init_process_group(
             backend,

@@ -36,10 +36,11 @@ def train(**given: Any) -> Run:
     options = resolve("train", given)
     generated = options["model"] == "shapes"
     files = None if generated else JobFiles(options, weights=not options["from_scratch"])
-    from lambent import ranks
+    from lambent import devices, ranks
     from lambent.native import core
 
-    options["device"] = ranks.device_for(options)
+    # Settled here, since the library would start CUDA to do it, and the ranks are yet to be forked.
+    options["device"] = "cpu" if devices.choose(options["device"]) == devices.CPU else "cuda"
     inputs = files.for_core() if files else core.Inputs()
     out = Path(options["out"])
     job = core.TrainJob(json.dumps(options), inputs, ranks.launched())

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from lambent import distributed
+from lambent import devices, distributed
 from lambent.errors import Error, first_line
 from lambent.native import core
 from lambent.options import Options
@@ -54,49 +54,54 @@ def leads() -> bool:
     return launch is None or launch.rank == 0
 
 
-def device_for(options: Options) -> str:
-    """Settles "auto" and leaves CUDA untouched, which a fork needs."""
-    device: str = options["device"]
-    return device if device != "auto" else "cuda" if torch.cuda.device_count() else "cpu"
-
-
 def run(body: Callable[[core.Cluster], Result], count: int, options: Options) -> list[Result]:
     """The results of body(cluster) on the ranks that this process is, or starts."""
-    # device_count() leaves CUDA untouched, which a fork needs.
-    cards = 0 if options["device"] == "cpu" else torch.cuda.device_count()
-    device = "cuda" if cards else "cpu"
-    timeout = options["timeout"]
+    device, timeout = devices.choose(options["device"]), options["timeout"]
     if launch := Launch.find():
         return [_run_launched(body, launch, device, timeout)]
     if count == 1:
         return [body(core.Cluster())]
-    if not cards:
+    if device == devices.CPU:
         return distributed.fork(body, count, timeout)
-    if count > cards:
-        raise Error(
-            f"--ranks {count} needs a card for each rank; use up to {cards}, or --device cpu."
+    if count <= devices.cards().device_count():
+        return distributed.launch(
+            lambda: body(cluster(device, timeout)), count, backend="nccl", timeout=timeout
         )
-    return distributed.launch(
-        lambda: body(cluster(device, timeout)), count, backend="nccl", timeout=timeout
-    )
+
+    def sharing_cards(through_the_host: core.Cluster) -> Result:
+        devices.take_card(through_the_host.rank)
+        return body(through_the_host)
+
+    return distributed.fork(sharing_cards, count, timeout)
 
 
-def group_maker(device: str, timeout: float) -> Callable[[list[list[int]]], Any]:
+def _own_cards(identities: list[str]) -> bool:
+    """NCCL refuses ranks that share one."""
+    return all(identities) and len(set(identities)) == len(identities)
+
+
+def group_maker(device: torch.device, timeout: float) -> Callable[[list[list[int]]], Any]:
     """A function that makes a group of each list of ranks, and returns this rank's.
 
-    CPU groups that lie within one machine use shared memory.
+    Ranks with a card each use NCCL. Otherwise groups within one machine use shared memory.
     """
-    machines: list[Any] = [None] * dist.get_world_size()
+    places: list[Any] = [None] * dist.get_world_size()
     machine = os.environ.get("GROUP_RANK", os.environ.get("SLURM_NODEID", dist.get_rank()))
     containers = [Path("/proc/self/ns", kind).readlink() for kind in ("pid", "user")]
-    dist.all_gather_object(machines, (socket.gethostname(), machine, *containers))
+    here = (socket.gethostname(), machine, *containers)
+    dist.all_gather_object(places, (here, devices.identity(device)))
+    machines, cards = zip(*places, strict=True)
+
+    def backend_for(members: list[int]) -> str | None:
+        if _own_cards(list(cards)):
+            return "nccl"
+        if len({machines[rank] for rank in members}) == 1:
+            return "lambent"
+        return "gloo" if dist.get_backend() == "nccl" else None
 
     def make(partition: list[list[int]]) -> Any:
         for members in partition:
-            backend = "gloo" if device == "cpu" and dist.get_backend() == "nccl" else None
-            if device == "cpu" and len({machines[rank] for rank in members}) == 1:
-                backend = "lambent"
-            group = dist.new_group(members, timedelta(seconds=timeout), backend)
+            group = dist.new_group(members, timedelta(seconds=timeout), backend_for(members))
             if dist.get_rank() in members:
                 mine = group
         return mine
@@ -104,14 +109,14 @@ def group_maker(device: str, timeout: float) -> Callable[[list[list[int]]], Any]
     return make
 
 
-def cluster(device: str, timeout: float) -> core.Cluster:
+def cluster(device: torch.device, timeout: float) -> core.Cluster:
     """torch.distributed's ranks."""
     make = group_maker(device, timeout)
 
     def split(partition: list[list[int]]) -> str:
         return str(make(partition).group_name)
 
-    return core.Cluster(split([list(range(dist.get_world_size()))]), torch.device(device), split)
+    return core.Cluster(split([list(range(dist.get_world_size()))]), device, split)
 
 
 def join(timeout: float = 1800) -> tuple[int, int]:
@@ -120,15 +125,15 @@ def join(timeout: float = 1800) -> tuple[int, int]:
     Under torchrun or Slurm it sets up torch.distributed, and chooses the card, if that is not done.
     """
     if (launch := Launch.find()) and not dist.is_initialized():
-        _join(launch, "cuda" if torch.cuda.device_count() else "cpu", timeout)
+        _join(launch, devices.choose("auto"), timeout)
     return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
 
 
-def own_clusters(device: str, timeout: float) -> tuple[core.Cluster, core.Cluster]:
+def own_clusters(device: torch.device, timeout: float) -> tuple[core.Cluster, core.Cluster]:
     """All ranks on the device, and on the host, apart from the caller's own collectives."""
     if join(timeout)[1] == 1:
         return core.Cluster(), core.Cluster()
-    return cluster(device, timeout), cluster("cpu", timeout)
+    return cluster(device, timeout), cluster(devices.CPU, timeout)
 
 
 def _default_to_slurms_master() -> None:
@@ -139,18 +144,20 @@ def _default_to_slurms_master() -> None:
     os.environ.setdefault("MASTER_PORT", str(20000 + step % 10000))
 
 
-def _join(launch: Launch, device: str, timeout: float) -> dist.Store:
+def _join(launch: Launch, device: torch.device, timeout: float) -> dist.Store:
     if "SLURM_STEP_NODELIST" in os.environ:
         _default_to_slurms_master()
-    if device == "cuda":  # Slurm may show each task its own card alone
-        torch.cuda.set_device(launch.local_rank % torch.cuda.device_count())
+    if device != devices.CPU:
+        devices.take_card(launch.local_rank)
     limit = timedelta(seconds=timeout)
     try:
         shared, _, _ = next(dist.rendezvous("env://", launch.rank, launch.size, timeout=limit))
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT")
         store = dist.PrefixStore(f"lambent/{attempt}/{next(_JOBS)}", shared)
         if not dist.is_initialized():
-            backend = "nccl" if device == "cuda" else "gloo"
+            store.set(f"card/{launch.rank}", f"card {devices.identity(device)}")
+            cards = store.multi_get([f"card/{rank}" for rank in range(launch.size)])
+            backend = "nccl" if _own_cards([card.decode() for card in cards]) else "gloo"
             dist.init_process_group(
                 backend, store=store, rank=launch.rank, world_size=launch.size, timeout=limit
             )
@@ -160,7 +167,7 @@ def _join(launch: Launch, device: str, timeout: float) -> dist.Store:
 
 
 def _run_launched(
-    body: Callable[[core.Cluster], Result], launch: Launch, device: str, timeout: float
+    body: Callable[[core.Cluster], Result], launch: Launch, device: torch.device, timeout: float
 ) -> Result:
     store = _join(launch, device, timeout)
     with Watch(store, launch.rank, launch.size) as watch:

@@ -34,5 +34,23 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_kernels(avx512_bf16 ${avx512} -mavx512bf16)
 endif()
 
+if(with_cuda)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS kernels/cuda/*.cu)
+  add_library(lambent_cuda OBJECT ${cuda_sources} kernels/cuda/runtime.cpp)
+  target_include_directories(lambent_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(lambent_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  target_compile_definitions(lambent_cuda PRIVATE LAMBENT_ON_CARD LAMBENT_ISA=cuda)
+  target_compile_options(lambent_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:\
+--expt-relaxed-constexpr;-prec-div=false;-prec-sqrt=false;\
+-Xptxas=--warn-on-spills,--warn-on-local-memory-usage>")
+  target_link_libraries(lambent_cuda PRIVATE Lambent::Torch)
+  target_link_libraries(lambent PRIVATE lambent_cuda ${torch_c10_cuda})
+  # The static CUDA runtime is ours alone: torch has another version.
+  target_link_options(lambent PRIVATE -Wl,--exclude-libs,libcudart_static.a)
+else()
+  target_sources(lambent PRIVATE kernels/cuda/absent.cpp)
+endif()
+
 install(TARGETS lambent EXPORT LambentTargets LIBRARY DESTINATION lib)
-install(DIRECTORY ./ DESTINATION include/lambent FILES_MATCHING PATTERN *.h PATTERN cpu EXCLUDE)
+install(DIRECTORY ./ DESTINATION include/lambent FILES_MATCHING PATTERN *.h 
+        REGEX "/kernels/(cpu|cuda|formulas)" EXCLUDE)

@@ -57,8 +57,8 @@ def boost(
     named = dict(model.named_parameters())
     groups = _group_of_each(named, optimizer)
     device = optimizer.param_groups[0]["params"][0].device
-    cluster, host = ranks.own_clusters(device.type, timeout)
-    bf16 = precision == "bf16" or (precision == "auto" and _has_bf16(device))
+    cluster, host = ranks.own_clusters(device, timeout)
+    bf16 = core.uses_bf16(precision, device)
 
     for name, p in named.items() if cluster.size > 1 else ():
         if p.requires_grad and p.numel() and p not in groups:
@@ -69,11 +69,8 @@ def boost(
     dtypes = [p.dtype for p in named.values()]
     listed = [core.ModelParameter(name, p, groups.get(p)) for name, p in named.items()]
     booster = core.Booster(listed, rules.kind, rules.settings(), zero, bf16, cluster, host, paging)
-    everyone = [list(range(cluster.size))]
-    group = ranks.group_maker(device.type, timeout)(everyone) if cluster.size > 1 else None
-    for buffer in model.buffers() if group else ():
-        torch.distributed.broadcast(first := buffer.detach().contiguous(), 0, group)
-        buffer.detach().copy_(first)
+    for buffer in model.buffers():
+        cluster.copy_from_first(buffer)
     if device.type == "cpu" and zero < 3:
         _keep_freed_memory()
     passes = forward.Passes(model, booster, device.type, bf16)
@@ -84,8 +81,9 @@ def boost(
             sharded.attach(parameter, index, booster, passes, dtypes[index])
         setattr(parameter, "_lambent_boosted", True)  # noqa: B010
     boosted = BoostedOptimizer(model, rules, booster, groups, clip, cluster.rank)
-    if group:
-        batch_norms.attach(model, boosted, batch_norm, group, booster.meet)
+    if cluster.size > 1:
+        group = ranks.group_maker(device, timeout)([list(range(cluster.size))])
+        batch_norms.attach(model, boosted, batch_norm, group.group_name, cluster, booster.meet)
     return model, boosted
 
 
@@ -95,12 +93,6 @@ def _keep_freed_memory() -> None:
     mallopt = ctypes.CDLL(None).mallopt
     mallopt(trim_threshold, 2**31 - 1)
     mallopt(mmap_threshold, 32 << 20)  # setting the other ends its rise to this
-
-
-def _has_bf16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return core.has_bf16_arithmetic()
 
 
 def _group_of_each(

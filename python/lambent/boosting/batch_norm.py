@@ -5,11 +5,12 @@ from contextlib import ExitStack
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
+
+from lambent.native import core
 
 
 class _SharedMoments(TorchFunctionMode):
@@ -42,24 +43,25 @@ def attach(
     model: torch.nn.Module,
     optimizer: torch.optim.Optimizer,
     rule: str,
-    group: Any,
+    group: str,
+    cluster: core.Cluster,
     meet: Callable[[], None],
 ) -> None:
     norms = [module for module in model.modules() if isinstance(module, _BatchNorm)]
-    entered, name = ExitStack(), group.group_name
+    entered = ExitStack()
 
     def enter(norm: torch.nn.Module, _: object) -> None:
         entered.close()  # torch skips the hook below after Ctrl-C
         if norm.training:
             meet()
-            entered.enter_context(_SharedMoments(name))
+            entered.enter_context(_SharedMoments(group))
 
     def average_running_statistics(*_: object) -> None:
         both = ((norm.running_mean, norm.running_var) for norm in norms if norm.training)
         if statistics := [x for pair in both for x in pair if x is not None]:
-            dist.all_reduce(flat := torch.cat(statistics), group=group)
+            cluster.all_reduce(flat := torch.cat(statistics))
             for x, total in zip(statistics, flat.split([len(x) for x in statistics]), strict=True):
-                x.copy_(total / group.size())
+                x.copy_(total / cluster.size)
 
     if rule == "local":
         optimizer.register_step_post_hook(average_running_statistics)

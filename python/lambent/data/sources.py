@@ -24,7 +24,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-MAX_RECORD = 256 << 20  # characters
+MAX_RECORD = 64 << 20  # characters
 _BLOCK = 1 << 20
 
 _OPENERS: dict[str, Callable[..., Any]] = {

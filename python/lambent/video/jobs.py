@@ -2,15 +2,18 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from lambent import display, ranks
+from lambent import devices, display, ranks
 from lambent.errors import Error
 from lambent.native import core
 from lambent.options import resolve
@@ -38,27 +41,46 @@ def _as_bytes(frames: Tensor) -> files.Frames:
     return frames.clamp(0, 1).mul(255).round().byte().numpy()
 
 
+@contextmanager
+def _advising_on_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise Error(
+            "the card has run out of memory; use fewer --frames, a smaller --height and --width, "
+            "--cache off or more --ranks."
+        ) from error
+
+
 def generate(**given: Any) -> Video | None:
     """Writes a video to `out`, and returns it. Under a launcher, only the first rank does."""
     start = time.perf_counter()
     options = resolve("video", given)
     out = Path(options["out"])
     files.check_writable(out)
-    source = sources.load(options, [options["prompt"]])
+    load = cache(partial(sources.load, options, [options["prompt"]]))
+    if devices.choose(options["device"]) == devices.CPU:
+        load()  # forks share its memory; on cards, each rank loads its own
     cachings = [Caching(options["cache"], options["schedule"]), *[Caching()] * options["compare"]]
 
-    def on_rank(caching: Caching, cluster: core.Cluster) -> tuple[Tensor, Report] | None:
-        if cluster.rank > 0:
-            source.sample(0, caching, cluster, lambda _: None)
-            return None
+    def sample(caching: Caching, cluster: core.Cluster) -> tuple[Tensor, Report]:
+        source = load()
         with display.activity(f"cache {caching.cache}", source.steps) as show:
             return source.sample(
                 0, caching, cluster, lambda s: show(f"step {s + 1}/{source.steps}", s + 1)
             )
 
-    runs = [ranks.run(partial(on_rank, c), options["ranks"], options)[0] for c in cachings]
-    if not (results := [run for run in runs if run]):
+    def on_rank(cluster: core.Cluster) -> tuple[list[tuple[Tensor, Report]], int] | None:
+        with _advising_on_memory():
+            if cluster.rank == 0:
+                return [sample(caching, cluster) for caching in cachings], load().steps
+            for caching in cachings:
+                load().sample(0, caching, cluster, lambda _: None)
         return None
+
+    if not (outcome := ranks.run(on_rank, options["ranks"], options)[0]):
+        return None
+    results, steps = outcome
     clip, report = results[0]
     shown = frames = _as_bytes(clip)
     quality: dict[str, Any] = {}
@@ -76,7 +98,7 @@ def generate(**given: Any) -> Video | None:
             "PSNR {psnr:.1f} dB, SSIM {ssim:.3f}".format(**quality),
         ]
         shown = files.side_by_side([_as_bytes(plain), frames], captions)
-        files.draw_schedule(report.rows, source.steps, picture := out.with_suffix(".schedule.png"))
+        files.draw_schedule(report.rows, steps, picture := out.with_suffix(".schedule.png"))
         display.say("; ".join(captions).replace("\n", ", ") + f"; the schedule is in {picture}")
     files.write(shown, out, options["fps"])
     video = Video(frames, report, time.perf_counter() - start, **quality)
@@ -95,6 +117,7 @@ def _summary(video: Video, out: Path) -> str:
     )
 
 
+@_advising_on_memory()
 def calibrate(**given: Any) -> Path:
     """Finds a schedule for cache="tuned", and returns its file."""
     options = resolve("calibrate", given)

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from lambent import devices
 from lambent.errors import Error, first_line
 from lambent.native import core
 from lambent.options import Options
@@ -99,19 +100,10 @@ def _load_pipeline(name: str, dtype: torch.dtype) -> Any:
 
 
 class _Pipeline:
-    """It stays on the CPU until it is used, since ranks may fork first."""
-
     def __init__(self, options: Options, prompts: list[str]) -> None:
-        cuda = options["device"] != "cpu" and torch.cuda.device_count() > 0
-        if options["device"] == "cuda" and not cuda:
-            raise Error("--device cuda: torch finds no CUDA card; use --device cpu.")
-        fast = options["precision"] == "auto" and (cuda or core.has_bf16_arithmetic())
-        dtype = torch.bfloat16 if fast or options["precision"] == "bf16" else torch.float32
-        self.name, self._seed, self._device = (
-            options["model"],
-            options["seed"],
-            "cuda" if cuda else "cpu",
-        )
+        self.name, self._seed = options["model"], options["seed"]
+        device = devices.choose(options["device"])
+        dtype = devices.compute_type(options["precision"], device)
         self._pipe = pipe = _load_pipeline(self.name, dtype)
         self._threads = torch.get_num_threads()
         pipe.set_progress_bar_config(disable=True)
@@ -134,14 +126,16 @@ class _Pipeline:
         self._check_size(options)
 
         shared = {n: defaults[n] for n in ("max_sequence_length", "clean_caption") if n in defaults}
+        pipe.text_encoder.to(device)
         with torch.no_grad():
             self._texts = [
                 pipe.encode_prompt(
-                    p, negative_prompt=options["negative_prompt"], device="cpu", **shared
+                    p, negative_prompt=options["negative_prompt"], device=device, **shared
                 )
                 for p in prompts
             ]
         pipe.text_encoder = None  # often larger than the denoiser, and of no more use
+        pipe.to(device)
 
     def _check_size(self, options: Options) -> None:
         """Some pipelines would round a size, or fail only after loading."""
@@ -164,22 +158,22 @@ class _Pipeline:
                 )
 
     def model(self) -> core.VideoModel:
-        return pipelines.borrow_model(self._pipe.to(self._device))
+        return pipelines.borrow_model(self._pipe)
 
     def sample(
         self, prompt: int, caching: Caching, cluster: core.Cluster, progress: Progress
     ) -> tuple[Tensor, Report]:
+        threads = torch.get_num_threads()
+
         def on_step(_pipe: Any, step: int, _timestep: Any, tensors: dict[str, Any]) -> Any:
             progress(step)
             if step + 1 == len(pipe.scheduler.timesteps) and cluster.rank == 0:
-                torch.set_num_threads(
-                    self._threads
-                )  # the other ranks leave the decoding to this one
+                torch.set_num_threads(self._threads)  # the others leave the decoding to this rank
             return tensors
 
-        pipe = self._pipe.to(self._device)
+        pipe = self._pipe
         pipelines.attach(pipe, caching, cluster)
-        positive, negative = (text.to(self._device) for text in self._texts[prompt])
+        positive, negative = self._texts[prompt]
         frames = pipe(
             prompt_embeds=positive,
             negative_prompt_embeds=negative,
@@ -189,4 +183,5 @@ class _Pipeline:
             output_type="pt" if cluster.rank == 0 else "latent",
             **self._settings,
         ).frames
+        torch.set_num_threads(threads)
         return frames[0].permute(0, 2, 3, 1).float().cpu(), pipelines.report(pipe)

@@ -1,5 +1,12 @@
 #include "lambent/base/pool.h"
 
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>  // its macros do nothing unless the sanitizer is on
+#else
+#define ASAN_POISON_MEMORY_REGION(start, bytes)
+#define ASAN_UNPOISON_MEMORY_REGION(start, bytes)
+#endif
+
 #include <algorithm>
 #include <map>
 #include <mutex>
@@ -26,6 +33,7 @@ class Arena {
       trim();  // empty segments are too small for this, and the new one can serve in their place
       const int64_t size = round_up(std::max(bytes, segment_bytes_), kHugePageBytes);
       std::byte* segment = map_pages(size);
+      ASAN_POISON_MEMORY_REGION(segment, size);
       fit = add_free(segment, size, segment);
     }
     const auto [size, start] = *fit;
@@ -42,6 +50,7 @@ class Arena {
     auto block = blocks_.find(start);
     if (block == blocks_.end()) return 0;
     const int64_t bytes = block->second.size;
+    ASAN_POISON_MEMORY_REGION(start, bytes);
     std::byte* segment = block->second.segment;
     int64_t size = bytes;
     const auto absorb = [&](auto neighbour) {
@@ -65,6 +74,7 @@ class Arena {
       const auto next = std::next(block);
       const bool last = next == blocks_.end() || next->second.segment != start;
       if (block->second.segment != start || !last) return false;
+      ASAN_UNPOISON_MEMORY_REGION(start, size);
       unmap_pages(start, size);
       blocks_.erase(block);
       return true;
@@ -113,6 +123,8 @@ void* allocate(size_t bytes) {
   Pool& pool = instance();
   const std::scoped_lock lock(pool.mutex);
   std::byte* block = (size < kSmallBlock ? pool.small : pool.large).take(size);
+  ASAN_POISON_MEMORY_REGION(block, size);
+  ASAN_UNPOISON_MEMORY_REGION(block, bytes);
   pool.used += size;
   pool.peak = std::max(pool.peak, pool.used);
   return block;

@@ -41,7 +41,7 @@ int64_t shuffled(int64_t index, int64_t count, Key key);
 // uint32_t, or a vector or a tensor of them: all forms of an operation share these lines.
 
 template <class Word>
-[[gnu::always_inline]] inline Word mix32(Word x) {  // the constants are Wellons's "lowbias32"
+[[gnu::always_inline]] constexpr Word mix32(Word x) {  // the constants are Wellons's "lowbias32"
   x = (x ^ (x >> 16U)) * 0x7FEB352DU;
   x = (x ^ (x >> 15U)) * 0x846CA68BU;
   return x ^ (x >> 16U);
@@ -49,14 +49,14 @@ template <class Word>
 
 /// The key of one row of a mask: a token's features at a site, or its scores in one head.
 template <class Word>
-[[gnu::always_inline]] inline Word dropout_row(const Word& token_key, uint32_t site,
-                                               uint32_t head) {
+[[gnu::always_inline]] constexpr Word dropout_row(const Word& token_key, uint32_t site,
+                                                  uint32_t head) {
   return mix32(token_key + mix32(mix32(site + 1U) + head));
 }
 
 /// The draws of columns 2 * pair (low half) and 2 * pair + 1 (high half) of a row.
 template <class Word, class Index>
-[[gnu::always_inline]] inline Word dropout_pair(const Word& row, const Index& pair) {
+[[gnu::always_inline]] constexpr Word dropout_pair(const Word& row, const Index& pair) {
   return mix32(row + pair * 0x9E3779B9U);
 }
 

@@ -74,9 +74,7 @@ void Booster::move_into_stores(const BoostOptions& options) {
   std::map<Store*, Tensors> values;
   for (Member& m : members_) {
     const Tensor& x = m.tensor;
-    const Tensor first = x.detach().contiguous();
-    world.broadcast(first.view({-1}).view(at::kByte), 0);
-    x.detach().copy_(first);
+    world.copy_from_first(x);
     const bool fits = x.is_floating_point() && x.element_size() <= 4 && x.element_size() > 1;
     m.sharded = options.zero == 3 && (!world.alone() || options.pager) && x.dim() > 1 && fits &&
                 x.numel() > 0 && (m.group || !x.requires_grad());
@@ -93,7 +91,7 @@ void Booster::move_into_stores(const BoostOptions& options) {
                                         .vector = x.dim() < 2,
                                         .shape = x.sizes().vec(),
                                         .dtype = narrowed ? at::kBFloat16 : x.scalar_type()}));
-    values[m.store].push_back(m.store->tensors().back().from_checkpoint(first));
+    values[m.store].push_back(m.store->tensors().back().from_checkpoint(x.detach()));
   }
   for (const auto& [store, whole] : values) {
     store->fill([&](const Piece& piece) { return piece.box.of(whole[piece.tensor]); });

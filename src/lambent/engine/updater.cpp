@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <array>
 
+#include "lambent/tensor/device.h"
+
 namespace lambent {
 
 Updater::Updater(Store& store, std::vector<optim::Rule> rules)
@@ -107,7 +109,8 @@ Updater::Owners Updater::owners_of(const std::vector<size_t>& slots) const {
     counted.push_back(slot < store_.holdings().size() && store_.holdings()[slot].counted ? 1 : 0);
   }
   const at::Device device = store_.options().device;
-  return {at::tensor(index).to(device), at::tensor(counted, at::kDouble).to(device).unsqueeze(1)};
+  return {upload(at::tensor(index), device),
+          upload(at::tensor(counted, at::kDouble), device).unsqueeze(1)};
 }
 
 Tensor Updater::by_tensor(const Tensor& values, const Owners& owners) const {

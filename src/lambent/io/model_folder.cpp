@@ -49,6 +49,8 @@ NamedTensors read_weights(const Path& folder, const std::string& stem) {
     const Path file = Path(files.get<std::string>(name)).lexically_normal();
     require(file.is_relative() && !file.empty() && *file.begin() != "..", files.source(), " names ",
             excerpt(value), ", which is outside its folder.");
+    require(std::ranges::none_of(file.native(), [](unsigned char x) { return x < ' '; }),
+            files.source(), " names ", excerpt(value), ", which is no file's name.");
     if (!shards.contains(file)) shards[file] = read_safetensors(folder / file);
     require(shards[file].contains(name), (folder / file).string(), " lacks ", excerpt(name),
             ", which the index places there.");

@@ -5,6 +5,7 @@
 
 #include <bit>
 #include <cstring>
+#include <set>
 
 #include "lambent/base/json.h"
 
@@ -62,12 +63,22 @@ NamedTensors read_safetensors(const Path& path) {
   require(length <= file.size() - kLengthBytes, name, " is truncated inside its header.");
   const Json header =
       parse_json_object(file.text().substr(kLengthBytes, length), "the header of " + name);
+  const std::string_view data = file.text().substr(kLengthBytes + length);
   NamedTensors tensors;
+  std::set<std::pair<size_t, size_t>> spans;
   for (const auto& [key, entry] : header.items()) {
     if (key == "__metadata__") continue;
-    tensors[key] = view_of(file, file.text().substr(kLengthBytes + length),
-                           Fields(entry, concat(name, ": the tensor ", excerpt(key))));
+    tensors[key] = view_of(file, data, Fields(entry, concat(name, ": the tensor ", excerpt(key))));
+    const auto [begin, end] = entry["data_offsets"].get<std::pair<size_t, size_t>>();
+    require(spans.emplace(begin, end).second || begin == end, name, " has tensors that overlap.");
   }
+  size_t covered = 0;
+  for (const auto& [begin, end] : spans) {
+    require(begin == std::exchange(covered, end), name,
+            " has tensors that overlap or leave a gap, at byte ", begin, " of its data.");
+  }
+  require(covered == data.size(), name, " has ", data.size() - covered,
+          " bytes after its tensors.");
   return tensors;
 }
 

@@ -19,6 +19,9 @@ void set_instruction_set(std::string_view name);
 /// Null for "aten".
 const Table* cpu_table();
 
+/// Null if Lambent was built without CUDA.
+const CardTable* cuda_table();
+
 /// Whether bf16 products are faster than fp32 ones here.
 bool has_bf16_arithmetic();
 

@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "lambent/base/arithmetic.h"
+
 namespace lambent::kernels {
 
 /// Numbers in fp32 or bf16. Null data means that an optional argument is absent.
@@ -13,8 +15,8 @@ struct Array {
   void* data = nullptr;
   bool bf16 = false;
 
-  [[gnu::always_inline]] explicit operator bool() const { return data != nullptr; }
-  [[gnu::always_inline]] Array operator+(int64_t count) const {
+  [[gnu::always_inline]] constexpr explicit operator bool() const { return data != nullptr; }
+  [[gnu::always_inline]] constexpr Array operator+(int64_t count) const {
     return {data != nullptr ? static_cast<char*>(data) + count * (bf16 ? 2 : 4) : nullptr, bf16};
   }
 };
@@ -209,7 +211,32 @@ struct Momentum {
   bool nesterov;
 };
 
-/// One build of every kernel.
+/// r = coefficient |w| / (|u| + decay |w| + eps), within [least, most]; or 1 if either norm is 0
+struct Trust {
+  double coefficient, decay, eps, least, most;
+};
+
+/// One tensor's step: begin, measure all its stretches, set the rate, and apply it to them.
+struct Update {
+  Weights whole;
+  float* step;
+  bool adapts;  ///< otherwise r = 1, and there is nothing to measure
+  Trust trust;
+  double lr;
+  /// With a second moment. The betas are for its corrections, and 0 turns those off.
+  Adam adam;
+  double beta1, beta2;
+  /// Without one. It measures gradient_scale g + measured_decay w.
+  Momentum momentum;
+  float measured_decay;
+  bool lr_in_momentum;
+
+  bool has_second_moment;
+  float rate;           ///< w -= rate u
+  int64_t first_chunk;  ///< on a card, among those of all tensors
+};
+
+/// One build of every kernel. On a card, products and attention are left to the vendor's.
 struct Table {
   void (*matmul)(const Matmul&);
   void (*attention)(const Attention&);
@@ -222,17 +249,39 @@ struct Table {
   void (*cross_entropy)(const CrossEntropy&);
   void (*sum_rows)(const SumRows&);
 
-  // These run on the calling thread: the optimizer spreads many tensors over the threads itself.
+  // For the CPU alone. They run on the calling thread: the optimizer spreads its tensors itself.
   void (*sum_arrays)(const SumArrays&);
   double (*square_sum)(Array, int64_t count);
-  /// Advances the moments and applies w -= rate u.
-  void (*adam_step)(const Weights&, const Adam&, float rate);
-  /// adam_step in two halves, for a rate that depends on the norms of w and u.
-  SquareSums (*adam_advance)(const Weights&, const Adam&);
-  void (*adam_apply)(const Weights&, const Adam&, float rate);
-  /// Of w and of gradient_scale g + decay w.
-  SquareSums (*momentum_norms)(const Weights&, float gradient_scale, float decay);
-  void (*momentum_step)(const Weights&, const Momentum&, float rate);
+  /// Counts the step.
+  void (*begin_update)(Update&, float gradient_scale);
+  SquareSums (*measure_update)(const Update&, Range elements);
+  /// Returns the trust ratio.
+  double (*set_rate)(Update&, SquareSums);
+  void (*apply_update)(const Update&, Range elements);
+};
+
+/// On a card, a block takes this many elements of a tensor.
+constexpr int64_t kUpdateChunk = 16384;
+
+/// Many tensors' updates. All of it is in the card's memory, and the host reads none of it.
+struct Updates {
+  Update* all;
+  int64_t count, chunks;
+  const float* gradient_scale;  ///< optional
+  const bool* skip;             ///< optional; if true, nothing changes
+  SquareSums* sums;             ///< for each tensor
+  double* ratios;
+};
+
+/// The kernels for a card. They are queued on torch's current stream.
+struct CardTable {
+  Table operations;
+  /// Whether they were built for the current card, and its driver takes them.
+  bool (*run_here)();
+  /// Of the gradients alone, into the sums' `update`.
+  void (*square_sums)(const Updates&);
+  void (*measure_updates)(const Updates&);
+  void (*apply_updates)(const Updates&);
 };
 
 }  // namespace lambent::kernels

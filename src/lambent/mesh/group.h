@@ -35,7 +35,8 @@ class Group {
 
   /// This process alone: its collectives are copies at most.
   Group() = default;
-  /// `device` is where the backend wants its tensors.
+  /// `device` is where the backend wants its tensors. If that is the CPU, a card's go through host
+  /// memory, which is how ranks share a card.
   Group(const c10::intrusive_ptr<c10d::Backend>& backend, at::Device device);
 
   /// A member with no peers, for a dry run. Its collectives only count their bytes.
@@ -57,6 +58,8 @@ class Group {
                       std::vector<int64_t> sent, Timing timing = kNow) const;
   Transfer broadcast(const Tensor& x, int64_t from, Timing timing = kNow) const;
 
+  /// A broadcast of a tensor of any type and strides.
+  void copy_from_first(const Tensor& x) const;
   /// Every member's values, on the host, as [members][values]. A barrier too.
   std::vector<std::vector<int64_t>> share(const std::vector<int64_t>& values) const;
   void barrier() const { share({0}); }
@@ -71,6 +74,7 @@ class Group {
   void count_with(const Group& other) { sent_ = other.sent_; }
 
  private:
+  bool stages(const Tensor& x) const;
   template <class Call>
   Transfer launch(int64_t bytes, Timing timing, const Call& call) const;
 

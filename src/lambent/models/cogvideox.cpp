@@ -13,14 +13,10 @@ namespace {
 
 using reuse::Kind;
 
-struct CogConfig {
+struct CogConfig : DenoiserSizes {
   explicit CogConfig(const Fields& f)
-      : heads(size_of(f, "num_attention_heads", 30)),
-        head_width(size_of(f, "attention_head_dim", 64)),
-        width(heads * head_width),
-        layers(size_of(f, "num_layers", 30)),
-        channels(size_of(f, "in_channels", 16)),
-        out_channels(size_of(f, "out_channels", 16)),
+      : DenoiserSizes(
+            f, {.heads = 30, .head_width = 64, .layers = 30, .channels = 16, .out_channels = 16}),
         text_width(size_of(f, "text_embed_dim", 4096)),
         time_width(size_of(f, "time_embed_dim", 512)),
         patch(size_of(f, "patch_size", 2)),
@@ -42,8 +38,7 @@ struct CogConfig {
             " does not suit its positions.");
   }
 
-  int64_t heads, head_width, width, layers, channels, out_channels, text_width, time_width, patch,
-      patch_frames;
+  int64_t text_width, time_width, patch, patch_frames;
   bool convolves, patch_bias, bias, rotary;
   double spatial_scale, temporal_scale;
   nn::NormOptions norm;

@@ -6,13 +6,12 @@
 
 namespace lambent::models {
 
-/// Positive. Without a fallback it is required.
-inline int64_t size_of(const Fields& f, const std::string& key,
-                       std::optional<int64_t> fallback = {}) {
-  const int64_t value = fallback ? f.get(key, *fallback) : f.get<int64_t>(key);
-  require(value > 0 && value <= INT32_MAX, f.source(), ": '", key, "' cannot be ", value, ".");
-  return value;
-}
+/// Positive, and within a limit far above real models', so that no product of sizes overflows and
+/// no list of layers takes long to make. Without a fallback it is required.
+int64_t size_of(const Fields& f, const std::string& key, std::optional<int64_t> fallback = {});
+
+/// A list of `count` such sizes.
+std::vector<int64_t> sizes_of(const Fields& f, const std::string& key, size_t count);
 
 /// Refuses a setting unless it is absent or has the value at which it does nothing.
 inline void refuse(const Fields& f, const std::string& key, const Json& neutral = {}) {

@@ -49,9 +49,7 @@ TransformerConfig encoder(const Fields& f, double usual_dropout) {
 std::array<int64_t, 2> sides(const Fields& f, const std::string& key, int64_t fallback) {
   if (!f.has(key) || !f.raw(key).is_array())
     return {size_of(f, key, fallback), size_of(f, key, fallback)};
-  const auto both = f.get<std::vector<int64_t>>(key);
-  require(both.size() == 2 && std::ranges::min(both) > 0, f.source(), ": '", key,
-          "' must be a height and a width, not ", excerpt(f.raw(key)), ".");
+  const std::vector<int64_t> both = sizes_of(f, key, 2);
   return {both[0], both[1]};
 }
 

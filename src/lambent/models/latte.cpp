@@ -13,14 +13,9 @@ namespace {
 
 using reuse::Kind;
 
-struct LatteConfig {
+struct LatteConfig : DenoiserSizes {
   explicit LatteConfig(const Fields& f)
-      : heads(size_of(f, "num_attention_heads", 16)),
-        head_width(size_of(f, "attention_head_dim", 88)),
-        width(heads * head_width),
-        layers(size_of(f, "num_layers", 1)),
-        channels(size_of(f, "in_channels")),
-        out_channels(size_of(f, "out_channels", channels)),
+      : DenoiserSizes(f, {.heads = 16, .head_width = 88, .layers = 1}),
         text_width(size_of(f, "caption_channels")),
         patch(size_of(f, "patch_size")),
         sample_size(size_of(f, "sample_size", 64)),
@@ -33,7 +28,7 @@ struct LatteConfig {
             ": 'cross_attention_dim' must be the width, ", width, ", and a multiple of 4.");
   }
 
-  int64_t heads, head_width, width, layers, channels, out_channels, text_width, patch, sample_size;
+  int64_t text_width, patch, sample_size;
   bool bias;
   nn::NormOptions norm;
   ops::Activation activation;

@@ -12,24 +12,17 @@ namespace {
 
 using reuse::Kind;
 
-struct WanConfig {
+struct WanConfig : DenoiserSizes {
   explicit WanConfig(const Fields& f)
-      : heads(size_of(f, "num_attention_heads", 40)),
-        head_width(size_of(f, "attention_head_dim", 128)),
-        width(heads * head_width),
-        layers(size_of(f, "num_layers", 40)),
-        channels(size_of(f, "in_channels", 16)),
-        out_channels(size_of(f, "out_channels", channels)),
+      : DenoiserSizes(f, {.heads = 40, .head_width = 128, .layers = 40, .channels = 16}),
         text_width(size_of(f, "text_dim", 4096)),
         time_features(size_of(f, "freq_dim", 256)),
         mlp_width(size_of(f, "ffn_dim", 13824)),
-        patch(f.get("patch_size", std::vector<int64_t>{1, 2, 2})),
+        patch(f.has("patch_size") ? sizes_of(f, "patch_size", 3) : std::vector<int64_t>{1, 2, 2}),
         cross_norm(f.get("cross_attn_norm", true)),
         eps(f.get("eps", 1e-6)) {
     refuse(f, "image_dim");  // these two are for image-to-video
     refuse(f, "added_kv_proj_dim");
-    require(patch.size() == 3 && std::ranges::min(patch) > 0, f.source(),
-            ": 'patch_size' must be three sizes.");
     require(head_width % 2 == 0 && time_features % 2 == 0, f.source(),
             ": 'attention_head_dim' and 'freq_dim' must be even.");
   }
@@ -38,8 +31,7 @@ struct WanConfig {
     return {name, heads, head_width, true, nn::VideoAttentionOptions::Norms::rms_across_heads, eps};
   }
 
-  int64_t heads, head_width, width, layers, channels, out_channels, text_width, time_features,
-      mlp_width;
+  int64_t text_width, time_features, mlp_width;
   std::vector<int64_t> patch;
   bool cross_norm;
   double eps;

@@ -55,7 +55,8 @@ Tensor Attention::operator()(const Tensor& x, const Context& context, bool label
   const Batch& batch = context.batch;
   ops::AttentionOptions rules{options_.causal, options_.window, options_.scale, batch.documents};
   rules.first_head = mesh_->columns.rank() * q.size(1);
-  if (batch.all_keys.defined()) rules.dropout = {options_.dropout, batch.all_keys, options_.site};
+  if (batch.all_keys.defined())
+    rules.dropout = {options_.dropout, batch.all_keys, options_.site, 0, batch.seed};
   const Tensor out = ops::attention(q, k, v, rules, batch.split, {mesh_->layout.sequence_mode}).out;
   const Tensor rows = out.transpose(1, 2).flatten(2).squeeze(0);
   return output_(labelled_only ? ops::select_rows(rows, batch.labelled) : rows);

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "lambent/tensor/device.h"
+
 namespace lambent::nn {
 
 namespace {
@@ -60,6 +62,7 @@ Batch pack(std::span<const Example> examples, std::span<const Key> keys, int64_t
   for (size_t s = 0; s < examples.size(); start += lengths[s++]) {
     const Example& example = examples[s];
     if (!keys.empty()) {
+      batch.seed += keys[s].bits();
       all_keys.resize(start + lengths[s]);
       ops::write_token_keys(keys[s], {0, lengths[s]}, all_keys.data() + start);
     }
@@ -68,10 +71,10 @@ Batch pack(std::span<const Example> examples, std::span<const Key> keys, int64_t
       rows.add(example, {span.begin - start, span.end - start});
   }
   const auto& [tokens, types, positions, labelled, labels, patches] = rows;
-  const auto send = [&](const auto& values) { return at::tensor(values).to(device); };
+  const auto send = [&](const auto& values) { return upload(at::tensor(values), device); };
   batch.tokens = send(tokens);
   batch.types = send(types);
-  if (!patches.empty()) batch.patches = at::cat(patches).to(device);
+  if (!patches.empty()) batch.patches = upload(at::cat(patches), device);
   batch.positions = send(positions);
   batch.labelled = send(labelled);
   batch.labels = send(labels);

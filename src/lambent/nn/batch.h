@@ -30,6 +30,7 @@ struct Batch {
   parallel::SequenceSplit split;
   std::vector<int64_t> documents;  ///< where each starts
   Tensor all_keys;                 ///< for dropout; undefined outside training
+  uint64_t seed = 0;               ///< see ops::Dropout
   // Of those on this rank:
   Tensor tokens, types;
   Tensor patches;    ///< undefined if there are none

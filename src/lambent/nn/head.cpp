@@ -21,7 +21,7 @@ Head::Score Head::score(const Tensor& x, const Batch& batch) const {
   const auto score_panel = [&](int64_t i, const ops::HeadGradients& gradients) {
     const ops::TokenLosses tokens =
         ops::head_losses(panels.take(i), weight, panels.of(batch.labels, i), gradients,
-                         {row, row.part_of(classes_).begin}, bias);
+                         {row, row.part_of(classes_).begin, classes_}, bias);
     loss.add_(tokens.losses.sum());
     hits.add_(tokens.hits.sum());
   };

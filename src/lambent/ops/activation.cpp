@@ -20,10 +20,10 @@ Tensor plain_function(const Tensor& x, Activation function) {
 }
 
 Tensor plain_activate(const Tensor& x, const Tensor& bias, Activation function, bool gated) {
-  const Tensor input = bias.defined() ? x.to(sum_type(x)) + bias : x.to(sum_type(x));
-  if (!gated) return plain_function(input, function).to(x.scalar_type());
+  const Tensor input = bias.defined() ? (x + bias).to(x.scalar_type()) : x;
+  if (!gated) return plain_function(input, function);
   const Tensors halves = input.chunk(2, -1);
-  return (plain_function(halves[0], function) * halves[1]).to(x.scalar_type());
+  return plain_function(halves[0], function) * halves[1];
 }
 
 }  // namespace

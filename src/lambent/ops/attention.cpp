@@ -62,7 +62,7 @@ void check_attention(const Tensor& q, const Tensor& k, const Tensor& v,
           " and ", v.dtype(), ".");
   require(options.window >= 0, "attention: the window cannot be ", options.window, ".");
   require(options.scale.value_or(1) > 0, "attention: the scale must be positive.");
-  options.dropout.check(tokens);
+  options.dropout.check(q, tokens);
   const auto& starts = options.documents;
   if (starts.empty()) return;
   require(q.size(2) == k.size(2), "attention: packed documents need as many keys as queries.");

@@ -11,6 +11,7 @@
 #include "lambent/mesh/collectives.h"
 #include "lambent/ops/matmul.h"
 #include "lambent/tensor/autograd.h"
+#include "lambent/tensor/device.h"
 #include "lambent/tensor/kernel_arguments.h"
 
 namespace lambent::ops {
@@ -75,11 +76,19 @@ Tensor softmax_rows(const Tensor& logits, const Tensor& labels, const Tensor& re
   return gradient;
 }
 
+/// The same on all members of the group.
+int64_t chunk_tokens(at::Device device, int64_t all_classes, const Group& group) {
+  if (!is_card(device)) return kHeadChunkTokens;
+  const int64_t fitting = (int64_t{1} << 27) * group.size() / std::max<int64_t>(all_classes, 1);
+  return std::max<int64_t>(fitting / kHeadChunkTokens, 1) * kHeadChunkTokens;
+}
+
 }  // namespace
 
 TokenLosses head_losses(const Tensor& x, const Tensor& weight, const Tensor& labels,
                         const HeadGradients& gradients, const ClassSplit& split,
                         const Tensor& bias) {
+  require_one_device({x, weight, labels});
   const at::NoGradGuard no_grad;
   const int64_t tokens = x.size(0);
   const int64_t classes = weight.size(0);
@@ -88,11 +97,11 @@ TokenLosses head_losses(const Tensor& x, const Tensor& weight, const Tensor& lab
   const bool differentiate = gradients.x.defined() || gradients.weight.defined();
   if (tokens == 0 && gradients.weight.defined() && !gradients.accumulate) gradients.weight.zero_();
 
+  const int64_t most = chunk_tokens(x.device(), split.all_classes.value_or(classes), split.group);
   const Tensor targets = dense(labels - split.first);
-  const Tensor buffer =
-      pooled_empty({std::min(tokens, kHeadChunkTokens), round_up(classes, 32) + 16}, wide);
-  for (int64_t first = 0; first < tokens; first += kHeadChunkTokens) {
-    const int64_t count = std::min(kHeadChunkTokens, tokens - first);
+  const Tensor buffer = pooled_empty({std::min(tokens, most), round_up(classes, 32) + 16}, wide);
+  for (int64_t first = 0; first < tokens; first += most) {
+    const int64_t count = std::min(most, tokens - first);
     const auto chunk = [&](const Tensor& all) { return all.narrow(0, first, count); };
     const Tensor logits = buffer.narrow(0, 0, count).narrow(1, 0, classes);
     matmul_into(logits, chunk(x), weight.t(), /*accumulate=*/false, bias);
@@ -120,6 +129,7 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   require(x.is_floating_point() && labels.scalar_type() == at::kLong,
           "linear_cross_entropy: x must be floating-point and labels int64; got ", x.dtype(),
           " and ", labels.dtype(), ".");
+  require_one_device({x, weight, labels});
   const Tensor rows = (labels.flatten() != ignore_index).nonzero().squeeze(1);
   const Tensor targets = labels.flatten().index_select(0, rows);
   const Tensor invalid = targets.masked_select((targets < 0) | (targets >= weight.size(0)));

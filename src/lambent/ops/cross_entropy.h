@@ -7,7 +7,8 @@
 
 namespace lambent::ops {
 
-/// Each chunk reads the weight twice and rewrites its gradient; this many tokens pay for that.
+/// Each chunk reads the weight twice and rewrites its gradient; this many tokens pay for that. A
+/// card needs more, and takes as many as make half a GiB of logits.
 constexpr int64_t kHeadChunkTokens = 512;
 
 /// Where the gradients of scale * (sum of the losses) go. Any may be undefined.
@@ -29,6 +30,7 @@ struct TokenLosses {
 struct ClassSplit {
   Group group;
   int64_t first = 0;
+  std::optional<int64_t> all_classes;
 };
 
 /// Cross-entropy of x[tokens, width] weight[classes, width]' + bias with int64 labels[tokens],

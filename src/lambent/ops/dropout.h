@@ -14,15 +14,16 @@ struct Dropout {
   Tensor token_keys;         ///< int32, one for each token; see write_token_keys
   uint32_t site = 0;         ///< tells apart the places in a model that drop
   int64_t first_column = 0;  ///< where a tensor has only some of each token's features
+  uint64_t seed = 0;         ///< of these tokens, for a vendor's kernel that draws its own mask
 
   bool on() const { return probability > 0; }
 
-  /// Checks the probability and the number of keys.
-  void check(int64_t tokens) const;
+  /// Checks the probability, the number of keys and their device.
+  void check(const Tensor& x, int64_t tokens) const;
   kernels::Dropout for_kernel() const;
 
-  /// The ATen form: 0 or 1 / (1 - p), as [tokens.size(), columns.size()].
-  Tensor factors(Range tokens, int64_t head, Range columns) const;
+  /// The ATen form: whether each is kept, as [tokens.size(), columns.size()].
+  Tensor kept(Range tokens, int64_t head, Range columns) const;
   /// Drops from x, whose last dim is the features. An ATen form too: the norms fuse it.
   Tensor operator()(const Tensor& x) const;
 };

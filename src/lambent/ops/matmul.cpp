@@ -1,9 +1,11 @@
 #include "lambent/ops/matmul.h"
 
 #include <ATen/core/grad_mode.h>
+#include <ATen/ops/addmm.h>
 #include <ATen/ops/mm.h>
 
 #include "lambent/base/error.h"
+#include "lambent/tensor/device.h"
 #include "lambent/tensor/kernel_arguments.h"
 
 namespace lambent::ops {
@@ -16,9 +18,32 @@ kernels::Matrix matrix(const Tensor& x) {
   return {array(x), x.stride(transposed ? 1 : 0), transposed};
 }
 
-Tensor plain_product(const Tensor& a, const Tensor& b, at::ScalarType dtype) {
-  if (a.scalar_type() == dtype) return at::mm(a, b);
-  return a.is_cuda() ? at::mm(a, b, dtype) : at::mm(a.to(dtype), b.to(dtype));
+/// cuBLAS writes to `out` itself, adds to it, and takes 16-bit operands into fp32.
+void product_on_a_card(Tensor out, const Tensor& a, const Tensor& b, bool accumulate,
+                       const Tensor& bias) {
+  const at::ScalarType dtype = out.scalar_type();
+  const bool widens = a.scalar_type() != dtype;
+  if (bias.defined() && !accumulate && !widens) {
+    at::addmm_out(out, bias.to(dtype), a, b);
+    return;
+  }
+  if (bias.defined()) accumulate ? out.add_(bias) : out.copy_(bias);
+  if (accumulate || bias.defined()) {
+    widens ? at::addmm_out(out, out, a, b, dtype) : out.addmm_(a, b);
+  } else {
+    widens ? at::mm_out(out, a, b, dtype) : at::mm_out(out, a, b);
+  }
+}
+
+void plain_product(const Tensor& out, const Tensor& a, const Tensor& b, bool accumulate,
+                   const Tensor& bias) {
+  const at::ScalarType dtype = out.scalar_type();
+  const bool vendor_type = a.scalar_type() == dtype || has_bf16_arithmetic(out.device());
+  if (is_card(out.device()) && a.size(1) > 0 && vendor_type)
+    return product_on_a_card(out, a, b, accumulate, bias);
+  const Tensor product = at::mm(a.to(dtype), b.to(dtype));
+  if (bias.defined()) product.add_(bias);
+  accumulate ? out.add_(product) : out.copy_(product);
 }
 
 }  // namespace
@@ -32,13 +57,11 @@ void matmul_into(const Tensor& out, const Tensor& a, const Tensor& b, bool accum
           out.sizes(), ".");
   if (out.numel() == 0) return;
   const at::NoGradGuard no_grad;
+  const c10::impl::ExcludeDispatchKeyGuard as_typed(c10::autocast_dispatch_keyset);
   const kernels::Table* table = kernels_for({out, a, b, bias});
-  if (table == nullptr || a.size(1) == 0 || (accumulate && out.scalar_type() != at::kFloat)) {
-    const Tensor product = plain_product(a, b, out.scalar_type());
-    if (bias.defined()) product.add_(bias);
-    accumulate ? out.add_(product) : out.copy_(product);
-    return;
-  }
+  if (table == nullptr || table->matmul == nullptr || a.size(1) == 0 ||
+      (accumulate && out.scalar_type() != at::kFloat))
+    return plain_product(out, a, b, accumulate, bias);
   const Tensor left = with_dense_lines(a);
   const Tensor right = with_dense_lines(b);
   const Tensor offsets = dense(bias, at::kFloat);

@@ -1,7 +1,12 @@
 #include "lambent/ops/norm.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/layer_norm.h>
+#include <ATen/ops/rms_norm.h>
+
+#include <algorithm>
 
 #include "lambent/base/error.h"
 #include "lambent/mesh/collectives.h"
@@ -28,23 +33,13 @@ Tensor whole_mean(const Tensor& means, int64_t features, const NormOptions& opti
 /// Each variance is about its own mean, so nothing cancels.
 void combine_moments(const Tensor& moments, const NormOptions& options) {
   const int64_t ranks = options.group->size();
-  const int64_t size = moments.numel();
-  const Tensor all = all_gather(moments, *options.group);
-  if (moments.is_meta()) return;
-  std::vector<float> shares;
-  for (int64_t r = 0; r < ranks; ++r)
-    shares.push_back(static_cast<float>(even_part(options.width, ranks, r).size()) /
-                     static_cast<float>(options.width));
-  const float* parts = floats(all);
-  float* whole = floats(moments);
-  for (int64_t i = 0; i < size; i += 2) {
-    whole[i] = whole[i + 1] = 0;
-    for (int64_t r = 0; r < ranks; ++r) whole[i] += shares[r] * parts[r * size + i];
-    for (int64_t r = 0; r < ranks; ++r) {
-      const float offset = parts[r * size + i] - whole[i];
-      whole[i + 1] += shares[r] * (parts[r * size + i + 1] + offset * offset);
-    }
-  }
+  const Tensors parts = all_gather(moments.unsqueeze(0), *options.group).unbind(2);
+  const Tensor borders =
+      at::arange(ranks + 1, moments.options().dtype(at::kLong)) * options.width;  // as even_part
+  const Tensor shares = borders.floor_divide(ranks).diff().unsqueeze(1) / options.width;
+  const Tensor mean = (parts[0] * shares).sum(0);
+  moments.select(1, 1).copy_((parts[0] - mean).square_().add_(parts[1]).mul_(shares).sum(0));
+  moments.select(1, 0).copy_(mean);
 }
 
 /// Calls kernel(args), in two phases around combine() if the rows are split.
@@ -62,33 +57,62 @@ void run_phases(kernels::Norm args, const NormOptions& options, const auto& kern
 /// What multiplies or is added to each row: undefined, one vector, or one for each segment.
 struct Vectors {
   Tensor weight, bias, gate;
+
+  bool by_segment() const {
+    return std::ranges::any_of(std::array{&weight, &bias, &gate},
+                               [](const Tensor* x) { return x->defined() && x->dim() == 2; });
+  }
 };
 
 Tensor add_residual(const Tensor& x, const Tensor& residual, const Dropout& dropout) {
   if (!residual.defined()) return dropout(x);
-  return (residual + dropout(x.to(sum_type(x)))).to(residual.scalar_type());
+  return (residual + (dropout.on() ? dropout(x.to(sum_type(x))) : x)).to(residual.scalar_type());
+}
+
+/// normalised(x) * weight + bias, in the type of x, for vectors that all rows share.
+Tensor normalise(Tensor x, const Tensor& weight, const Tensor& bias, const NormOptions& options) {
+  const auto typed = [&](const Tensor& vector) {
+    return vector.defined() ? std::optional(vector.to(x.scalar_type())) : std::nullopt;
+  };
+  if (options.normalises && !is_split(options)) {  // a card has these as one kernel each
+    if (options.centred)
+      return at::layer_norm(x, {x.size(-1)}, typed(weight), typed(bias), options.eps);
+    x = at::rms_norm(x, {x.size(-1)}, typed(weight), options.eps);
+    return bias.defined() ? x + bias : x;
+  }
+  const auto mean = [&](const Tensor& z) {
+    return whole_mean(z.mean(-1, /*keepdim=*/true), z.size(-1), options);
+  };
+  if (options.normalises && options.centred) x = x - mean(x);
+  if (options.normalises) x = x * (mean(x.square()) + options.eps).rsqrt();
+  if (weight.defined()) x = x * weight;
+  return bias.defined() ? x + bias : x;
 }
 
 NormResult plain_norm(const Tensor& x, const Tensor& residual, const Vectors& v,
                       const NormOptions& options) {
-  const auto by_row = [&](const Tensor& vector) {
-    if (vector.dim() == 1) return vector;
-    Tensors parts;
-    for (int64_t i = 0; i < vector.size(0); ++i)
-      parts.push_back(vector[i].expand({options.segments[i], -1}));
-    return at::cat(parts).view(x.sizes());
-  };
-  const Tensor sum =
-      add_residual(v.gate.defined() ? x * by_row(v.gate) : x, residual, options.dropout);
-  Tensor y = sum.to(sum_type(sum));
-  const auto mean = [&](const Tensor& z) {
-    return whole_mean(z.mean(-1, /*keepdim=*/true), z.size(-1), options);
-  };
-  if (options.normalises && options.centred) y = y - mean(y);
-  if (options.normalises) y = y * (mean(y.square()) + options.eps).rsqrt();
-  if (v.weight.defined()) y = y * by_row(v.weight);
-  if (v.bias.defined()) y = y + by_row(v.bias);
+  const Tensor sum = add_residual(v.gate.defined() ? x * v.gate : x, residual, options.dropout);
+  const Tensor y = normalise(sum.to(sum_type(sum)), v.weight, v.bias, options);
   return {y.to(options.dtype.value_or(x.scalar_type())), sum};
+}
+
+NormResult plain_norm_by_segment(const Tensor& x, const Tensor& residual, const Vectors& v,
+                                 const NormOptions& options) {
+  const auto cut = [&](const Tensor& all) {
+    return all.defined() ? all.flatten(0, -2).split_with_sizes(options.segments)
+                         : Tensors(options.segments.size());
+  };
+  const Tensors xs = cut(x);
+  const Tensors residuals = cut(residual);
+  Tensors outs, sums;
+  for (int64_t i = 0; i < std::ssize(xs); ++i) {
+    const auto own = [i](const Tensor& all) { return all.defined() ? all[i] : all; };
+    const auto [out, sum] =
+        plain_norm(xs[i], residuals[i], {own(v.weight), own(v.bias), own(v.gate)}, options);
+    outs.push_back(out);
+    sums.push_back(sum);
+  }
+  return {at::cat(outs).view(x.sizes()), residual.defined() ? at::cat(sums).view(x.sizes()) : x};
 }
 
 /// Rows that share their vectors.
@@ -133,9 +157,7 @@ std::vector<Segment> segments_of(int64_t rows, int64_t width, const Vectors& v,
   int64_t first = 0;
   for (const int64_t count : options.segments)
     segments.push_back({std::ssize(segments), std::exchange(first, first + count), count, width});
-  bool apart = false;
-  for (const Tensor& vector : {v.weight, v.bias, v.gate})
-    apart = apart || (vector.defined() && vector.dim() == 2);
+  const bool apart = v.by_segment();
   const std::vector<int64_t> shape =
       apart ? std::vector{std::ssize(segments), width} : std::vector{width};
   for (const Tensor& vector : {v.weight, v.bias, v.gate}) {
@@ -161,11 +183,12 @@ NormResult norm(const Tensor& x, const Tensor& residual, const Tensor& weight, c
           "norm: the residual must have the shape of x, ", x.sizes(), ".");
   const Vectors given_vectors{widened(weight, gate), widened(bias, gate), gate};
   const std::vector<Segment> segments = segments_of(rows, width, given_vectors, options);
-  options.dropout.check(rows);
+  options.dropout.check(x, rows);
   const at::ScalarType dtype = options.dtype.value_or(x.scalar_type());
   const kernels::Table* table = kernels_for({x, residual, weight, bias, gate});
   if (table == nullptr || (dtype != at::kFloat && dtype != at::kBFloat16))
-    return plain_norm(x, residual, given_vectors, options);
+    return (given_vectors.by_segment() ? plain_norm_by_segment : plain_norm)(
+        x, residual, given_vectors, options);
 
   const auto wide = x.options().dtype(at::kFloat);
   const bool sums = residual.defined() || options.dropout.on();

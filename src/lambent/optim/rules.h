@@ -23,6 +23,8 @@ struct LAMBOptions {
   double min_trust = 0;
   double max_trust = std::numeric_limits<double>::infinity();
 
+  bool operator==(const LAMBOptions&) const = default;
+
   void fields(auto&& visit) {
     visit("lr", lr);
     visit("beta1", beta1);
@@ -50,6 +52,8 @@ struct LARSOptions {
   bool nesterov = false;
   bool lr_in_momentum = true;  ///< otherwise w -= lr b, which differs when lr changes
   bool decay_in_norm = false;  ///< divide by |g + weight_decay w| instead
+
+  bool operator==(const LARSOptions&) const = default;
 
   void fields(auto&& visit) {
     visit("lr", lr);

@@ -1,8 +1,8 @@
 #include "lambent/optim/step.h"
 
+#include <ATen/DeviceGuard.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/core/grad_mode.h>
-#include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
@@ -10,6 +10,7 @@
 #include "lambent/base/error.h"
 #include "lambent/kernels/dispatch.h"
 #include "lambent/optim/forms.h"
+#include "lambent/tensor/device.h"
 #include "lambent/tensor/kernel_arguments.h"
 
 namespace lambent::optim {
@@ -37,9 +38,21 @@ Tensor laid_out_like(const Tensor& weight, const Tensor& x, at::ScalarType dtype
   return x.defined() ? fresh.copy_(x) : fresh.zero_();
 }
 
-bool suits_kernels(const Tensor& x) {
-  return x.is_cpu() && ops::kernels_for({x}) != nullptr && x.is_non_overlapping_and_dense();
-}
+/// The kernels that take all of some tensors, if any do.
+struct Kernels {
+  const kernels::Table* cpu = nullptr;
+  const kernels::CardTable* card = nullptr;
+
+  explicit Kernels(const Tensors& tensors) {
+    const at::Device device = tensors.empty() ? at::kCPU : tensors[0].device();
+    const bool suited = std::ranges::all_of(tensors, [&](const Tensor& x) {
+      return x.device() == device && ops::suits_kernels(x) && x.is_non_overlapping_and_dense();
+    });
+    if (!suited) return;
+    cpu = device.is_cpu() ? kernels::cpu_table() : nullptr;
+    card = card_kernels(device);
+  }
+};
 
 }  // namespace
 
@@ -57,14 +70,10 @@ void State::prepare(const Rule& rule, const Tensor& weight) {
 
 Tensor square_sums(const Tensors& tensors) {
   if (tensors.empty()) return at::zeros({0, 1}, at::kDouble);
-  if (std::ranges::all_of(tensors, suits_kernels)) {
-    return fused_square_sums(*kernels::cpu_table(), tensors);
-  }
-  Tensors sums;
-  for (const Tensor& x : tensors) {
-    sums.push_back(x.to(sum_type(x)).square().sum().to(tensors[0].device(), at::kDouble));
-  }
-  return at::stack(sums).unsqueeze(1);
+  const Kernels kernels(tensors);
+  if (kernels.cpu != nullptr) return cpu_square_sums(*kernels.cpu, tensors);
+  return kernels.card != nullptr ? card_square_sums(*kernels.card, tensors)
+                                 : plain_square_sums(tensors);
 }
 
 Tensor clipping_factor(const Tensor& norm, double limit) { return (limit / norm).clamp_max(1); }
@@ -73,14 +82,15 @@ Tensor step(std::span<Slot> slots, const StepOptions& options) {
   const at::NoGradGuard no_grad;
   require(options.max_gradient_norm >= 0, "max_grad_norm must be at least 0, not ",
           options.max_gradient_norm, ".");
-  bool fused = kernels::cpu_table() != nullptr;
-  Tensors gradients;
+  const c10::OptionalDeviceGuard current(slots.empty() ? std::nullopt
+                                                       : at::device_of(slots[0].weight));
+  Tensors gradients, all;
   for (Slot& slot : slots) {
     require(
         slot.gradient.layout() == at::kStrided,
         "optimizer: sparse gradients are not supported; create the embedding with sparse=False.");
     slot.gradient = laid_out_like(slot.weight, slot.gradient, slot.gradient.scalar_type());
-    fused = fused && suits_kernels(slot.weight) && suits_kernels(slot.gradient);
+    all.insert(all.end(), {slot.weight, slot.gradient});
     gradients.push_back(slot.gradient);
   }
 
@@ -94,7 +104,10 @@ Tensor step(std::span<Slot> slots, const StepOptions& options) {
     const Tensor norm = sums.sum().sqrt() * scale;
     clipped.gradient_scale = scale * clipping_factor(norm, options.max_gradient_norm);
   }
-  return fused ? fused_step(*kernels::cpu_table(), slots, clipped) : plain_step(slots, clipped);
+  const Kernels kernels(all);
+  if (kernels.cpu != nullptr) return cpu_step(*kernels.cpu, slots, clipped);
+  return kernels.card != nullptr ? card_step(*kernels.card, slots, clipped)
+                                 : plain_step(slots, clipped);
 }
 
 }  // namespace lambent::optim

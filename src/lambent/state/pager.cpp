@@ -3,9 +3,12 @@
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "lambent/base/arithmetic.h"
+#include "lambent/base/error.h"
+#include "lambent/tensor/device.h"
 
 namespace lambent {
 namespace {
@@ -14,10 +17,9 @@ constexpr int64_t kAlignment = ScratchFile::kAlignment;
 /// A chunk of the update writes this many arrays while the next is at work.
 constexpr size_t kWritesInFlight = 4;
 
-Tensor aligned_bytes(int64_t bytes, at::Device device) {
-  const Tensor room = pooled_empty({bytes + kAlignment}, at::device(device).dtype(at::kByte));
+Tensor aligned_part(const Tensor& room) {
   const auto lead = -reinterpret_cast<uintptr_t>(room.const_data_ptr()) % kAlignment;
-  return room.narrow(0, static_cast<int64_t>(lead), bytes);
+  return room.narrow(0, static_cast<int64_t>(lead), room.numel() - kAlignment);
 }
 
 void point(const Tensor& tensor, void* data) {
@@ -30,7 +32,8 @@ int64_t Pager::Block::bytes() const {
   return round_up(static_cast<int64_t>(tensor.nbytes()), kAlignment);
 }
 
-Pager::Pager(at::Device device, const std::optional<Path>& folder) : device_(device) {
+Pager::Pager(at::Device device, const std::optional<Path>& folder)
+    : device_(device), inward_(device), outward_(device) {
   if (folder) file_.emplace(*folder);
 }
 
@@ -61,28 +64,46 @@ Pager::Block* Pager::find(const Tensor& tensor) {
   return found == blocks_.end() ? nullptr : &found->second;
 }
 
+Tensor Pager::host_room(int64_t bytes) {
+  if (device_.is_cpu()) return at::empty({bytes}, at::kByte);
+  if (!slab_.defined() || slab_.numel() < bytes) {
+    // torch rounds pinned memory up to a power of two, which would waste a third on single blocks.
+    const auto size = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max(bytes, pinned_ / 16)));
+    require(size < available_memory(1), "--offload cpu has filled the host's memory, at ",
+            pinned_ >> 20U, " MiB on this rank; use --offload disk.");
+    slab_ = pinned_bytes(size);
+    pinned_ += size;
+  }
+  return std::exchange(slab_, slab_.slice(0, bytes)).narrow(0, 0, bytes);
+}
+
 void Pager::move(Block& block, bool out) {
-  if (!file_) {  // in the order of the device's own work
-    if (!block.host.defined())
-      block.host =
-          at::empty({block.bytes()}, at::dtype(at::kByte).pinned_memory(device_.is_cuda()));
-    (out ? block.host : block.buffer).copy_(out ? block.buffer : block.host, /*non_blocking=*/true);
+  const Tensor& buffer = block.buffer;
+  if (!file_) {
+    if (!block.host.defined()) block.host = host_room(block.bytes());
+    const auto copy = out ? outward_.start(block.host, buffer) : inward_.start(buffer, block.host);
+    block.moving = std::async(std::launch::deferred, [copy] { copy.join(); });
     return;
   }
-  const Tensor host = device_.is_cpu() ? block.buffer : aligned_bytes(block.bytes(), at::kCPU);
-  if (out && !device_.is_cpu()) host.copy_(block.buffer);
-  block.moving = std::async(std::launch::async, [this, out, host, offset = block.offset] {
+  const Tensor host =
+      device_.is_cpu() ? buffer : aligned_part(pinned_bytes(block.bytes() + kAlignment));
+  const CopyLane::Copy copy = out ? outward_.start(host, buffer) : CopyLane::Copy();
+  block.moving = std::async(std::launch::async, [this, out, host, copy, offset = block.offset] {
+    copy.wait_on_host();
     const std::span bytes(static_cast<std::byte*>(host.data_ptr()), host.nbytes());
     out ? file_->write(offset, bytes) : file_->read(offset, bytes);
   });
-  if (out || device_.is_cpu()) return;
-  block.moving.get();
-  block.buffer.copy_(host);
+  if (out) return;
+  block.moving = std::async(std::launch::deferred, [this, read = block.moving, buffer, host] {
+    read.get();
+    inward_.start(buffer, host).join();
+  });
 }
 
 void Pager::bring(Block& block, bool values) {
   if (block.buffer.defined()) return;
-  block.buffer = aligned_bytes(block.bytes(), device_);
+  block.buffer = aligned_part(
+      pooled_empty({block.bytes() + kAlignment}, at::device(device_).dtype(at::kByte)));
   if (values && block.stored) move(block, /*out=*/false);
   if (values && !block.stored) block.buffer.zero_();
 }

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "lambent/base/scratch_file.h"
-#include "lambent/tensor/tensor.h"
+#include "lambent/tensor/copy_lane.h"
 
 namespace lambent {
 
@@ -67,6 +67,7 @@ class Pager {
   Block* find(const Tensor& tensor);
   void bring(Block& block, bool values);
   void unpin(Block& block);
+  Tensor host_room(int64_t bytes);
   void move(Block& block, bool out);
   void finish_oldest_write();
   static void drop_if_idle(Block& block);
@@ -76,6 +77,9 @@ class Pager {
   std::map<const void*, Block> blocks_;  // by storage
   std::vector<Block*> in_order_;
   std::deque<Block*> writing_;
+  Tensor slab_;  // what is left of the last pinned memory
+  int64_t pinned_ = 0;
+  CopyLane inward_, outward_;  // last, so that their copies end before the blocks do
 };
 
 }  // namespace lambent

@@ -85,6 +85,9 @@ Store::Store(const Options& options, Mesh mesh)
       anchor_(at::zeros({}, options.device).requires_grad_(options.trains)) {}
 
 size_t Store::add_tensor(LogicalTensor tensor) {
+  constexpr int64_t kMostElements = int64_t{1} << 40;
+  require(tensor.rows <= kMostElements / std::max<int64_t>(tensor.columns, 1), tensor.name,
+          " would have ", tensor.rows, " x ", tensor.columns, " elements; the limit is 2^40.");
   tensors_.push_back(std::move(tensor));
   return tensors_.size() - 1;
 }

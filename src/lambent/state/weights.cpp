@@ -1,6 +1,6 @@
 #include "lambent/state/weights.h"
 
-#include "lambent/base/error.h"
+#include "lambent/base/json.h"
 #include "lambent/io/model_folder.h"
 #include "lambent/state/assembler.h"
 
@@ -26,7 +26,7 @@ Tensors match_weights(const Store& store, io::NamedTensors named, const std::str
     values.push_back(tensor.from_checkpoint(value));
   }
   if (!named.empty())
-    fail(source, " has the tensor ", named.begin()->first,
+    fail(source, " has the tensor ", excerpt(named.begin()->first),
          ", which is no part of the model that its config.json describes.");
   return values;
 }

@@ -3,6 +3,7 @@
 #include <ATen/TensorSubclassLikeUtils.h>
 
 #include "lambent/kernels/dispatch.h"
+#include "lambent/tensor/device.h"
 
 namespace lambent::ops {
 
@@ -23,14 +24,21 @@ constexpr kernels::Table kIdle{
 
 }  // namespace
 
+bool suits_kernels(const Tensor& x) {
+  const bool known_type = x.scalar_type() == at::kFloat || x.scalar_type() == at::kBFloat16;
+  return known_type && !x.is_neg() && !at::isTensorSubclassLike(x);
+}
+
 const kernels::Table* kernels_for(std::initializer_list<std::reference_wrapper<const Tensor>> all) {
-  if (all.begin()->get().is_meta() && kernels::cpu_table() != nullptr) return &kIdle;
+  require_one_device(all);
+  const at::Device device = all.begin()->get().device();
+  if (device.is_meta()) return kernels::cpu_table() != nullptr ? &kIdle : nullptr;
   for (const Tensor& x : all) {
-    if (!x.defined()) continue;
-    const bool known_type = x.scalar_type() == at::kFloat || x.scalar_type() == at::kBFloat16;
-    if (!known_type || !x.is_cpu() || x.is_neg() || at::isTensorSubclassLike(x)) return nullptr;
+    if (x.defined() && !suits_kernels(x)) return nullptr;
   }
-  return kernels::cpu_table();
+  if (device.is_cpu()) return kernels::cpu_table();
+  const kernels::CardTable* table = card_kernels(device);
+  return table != nullptr ? &table->operations : nullptr;
 }
 
 Tensor empty_heads(at::IntArrayRef sizes, const at::TensorOptions& options) {

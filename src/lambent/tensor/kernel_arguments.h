@@ -9,8 +9,11 @@
 
 namespace lambent::ops {
 
-/// The kernels, if all defined tensors are plain fp32 or bf16 CPU tensors. Otherwise null, and the
-/// operation takes its ATen form.
+/// Whether it is a plain fp32 or bf16 tensor.
+bool suits_kernels(const Tensor& x);
+
+/// The kernels, if their device has some and all defined tensors suit them. Otherwise null, and the
+/// operation takes its ATen form. Throws if the tensors are on different devices.
 const kernels::Table* kernels_for(std::initializer_list<std::reference_wrapper<const Tensor>> all);
 
 inline kernels::Array array(const Tensor& x) {

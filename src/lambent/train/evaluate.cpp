@@ -3,6 +3,7 @@
 #include "lambent/base/error.h"
 #include "lambent/models/pretrained.h"
 #include "lambent/plan/planner.h"
+#include "lambent/tensor/device.h"
 #include "lambent/train/dataset.h"
 #include "lambent/train/fitting.h"
 #include "lambent/train/micro_batches.h"
@@ -29,11 +30,13 @@ Evaluation evaluate(const EvalOptions& options, const Inputs& inputs, const Clus
   Store store(store_options(options.device, options.precision, /*trains=*/false),
               {cluster, layout});
   const models::Transformer model(store, config);
-  models::load_pretrained(store, config, files.model);
+  advise_on_memory("use more --ranks with --zero 3, or --precision bf16",
+                   [&] { models::load_pretrained(store, config, files.model); });
 
   plan::CostModel costs(
       {config, data.source().longest, data.size(), store.options().dtype, /*optimizer=*/""});
-  const int64_t fitting = plan::micro_batch_within(costs, {layout}, typical, device.is_cpu(), free);
+  const int64_t fitting = plan::micro_batch_within(costs, {layout}, typical, device.is_cpu(),
+                                                   room_to_plan(free, device));
   const MicroBatches batches =
       micro_batches(store, model, {{0, data.size()}, options.micro_batch.value_or(fitting)},
                     [&](int64_t index) { return data.for_evaluation(index); });
@@ -41,7 +44,10 @@ Evaluation evaluate(const EvalOptions& options, const Inputs& inputs, const Clus
     if (progress) progress(static_cast<double>(index) / static_cast<double>(batches.count));
     return batches.make(index);
   };
-  return {evaluate(store, {batches.count, make}), data.source().too_long};
+  Evaluation result{.too_long = data.source().too_long};
+  advise_on_memory("use a smaller --micro-batch or --context",
+                   [&] { result.score = evaluate(store, {batches.count, make}); });
+  return result;
 }
 
 }  // namespace lambent

@@ -7,8 +7,8 @@
 
 #include "lambent/base/error.h"
 #include "lambent/base/pool.h"
-#include "lambent/kernels/dispatch.h"
 #include "lambent/plan/planner.h"
+#include "lambent/tensor/device.h"
 
 namespace lambent {
 namespace {
@@ -19,10 +19,14 @@ plan::Hardware hardware_like(bool cpu, int64_t ranks, const std::string& memory)
   return plan::hardware_for({.ranks = ranks, .card = cpu ? "cpu" : "a100", .memory = memory});
 }
 
-int64_t free_on_the_card() {
+/// Ranks whose collectives go through the host may share their cards.
+int64_t free_on_the_card(const Group& world, int64_t on_this_machine) {
   at::accelerator::emptyCache();
-  return static_cast<int64_t>(
-      at::accelerator::getMemoryInfo(at::accelerator::getDeviceIndex()).first);
+  world.barrier();
+  const size_t free = at::accelerator::getMemoryInfo(at::accelerator::getDeviceIndex()).first;
+  const int64_t cards = at::accelerator::deviceCount();
+  return static_cast<int64_t>(free) /
+         (world.device().is_cpu() ? ceil_div(on_this_machine, cards) : 1);
 }
 
 /// Host memory is no relief to a CPU.
@@ -49,9 +53,22 @@ int64_t free_bytes(at::Device device, const Group& world, const std::string& lim
   pool::trim();
   const auto machine = static_cast<int64_t>(machine_id());
   const int64_t sharers = std::ranges::count(world.share({machine}), std::vector{machine});
-  int64_t mine = device.is_cpu() ? available_memory(sharers) : free_on_the_card();
+  int64_t mine = device.is_cpu() ? available_memory(sharers) : free_on_the_card(world, sharers);
   if (!limit.empty()) mine = parse_bytes(limit) - (device.is_cpu() ? resident_memory() : 0);
   return std::ranges::min(world.share({mine}))[0];
+}
+
+int64_t room_to_plan(int64_t free, at::Device device) {
+  constexpr int64_t kVendorBytes = 3LL << 29U;
+  return device.is_cpu() ? free : std::max(free - kVendorBytes, free / 2) / 5 * 4;
+}
+
+void advise_on_memory(const std::string& advice, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const c10::OutOfMemoryError&) {
+    fail("the card has run out of memory; ", advice, ".");
+  }
 }
 
 Fit fit_in_memory(const TrainJob& job, const Group& world) {
@@ -59,7 +76,8 @@ Fit fit_in_memory(const TrainJob& job, const Group& world) {
   Fit fit{store_options(o.device, o.precision, /*trains=*/true)};
   const bool cpu = fit.store.device.is_cpu();
   const int64_t free = free_bytes(fit.store.device, world, o.memory);
-  fit.resident_bytes = plan::usable(free);
+  const int64_t room = room_to_plan(free, fit.store.device);
+  fit.resident_bytes = plan::usable(room);
   for (const Stage& stage : job.stages) {
     // A model that the planner does not know is the small one for video.
     const int64_t given = o.micro_batch.value_or(8) * job.stages[0].context / stage.context;
@@ -69,9 +87,9 @@ Fit fit_in_memory(const TrainJob& job, const Group& world) {
                               fit.store.dtype, o.optimizer,   frees_memory(o, cpu)};
       plan::CostModel costs(workload);
       if (!o.micro_batch)
-        choice.micro_batch = plan::micro_batch_within(costs, choice, stage.typical, cpu, free);
+        choice.micro_batch = plan::micro_batch_within(costs, choice, stage.typical, cpu, room);
       fit.resident_bytes =
-          std::min(fit.resident_bytes, plan::usable(free) - costs.memory(choice).total());
+          std::min(fit.resident_bytes, plan::usable(room) - costs.memory(choice).total());
 
       workload.context = stage.sequences > 0 ? stage.typical : 2;  // the caller's may be short
       if (const int64_t needed = plan::CostModel(workload).memory(choice).total(); needed > free) {
@@ -103,11 +121,10 @@ void choose_layout(TrainJob& job, std::optional<int64_t> ranks) {
       "--layout auto needs --memory on cards or under a launcher, so that all ranks choose alike.");
   plan::Hardware hardware = hardware_like(cpu, count, o.memory);
   if (cpu && !o.memory.empty()) hardware.memory -= kProcessBytes;
-  const bool bf16 =
-      o.precision == "auto" ? !cpu || kernels::has_bf16_arithmetic() : o.precision == "bf16";
+  // The card is not asked, since the ranks have yet to be forked.
+  const at::ScalarType dtype = compute_type_for(o.precision, !cpu || has_bf16_arithmetic(at::kCPU));
   const Stage& last = job.stages.back();
-  const plan::Workload workload{job.config.value(), last.longest,
-                                last.batch,         bf16 ? at::kBFloat16 : at::kFloat,
+  const plan::Workload workload{job.config.value(), last.longest,        last.batch, dtype,
                                 o.optimizer,        frees_memory(o, cpu)};
   const auto plans = plan::search(workload, hardware,
                                   {.ranks = count,

@@ -10,6 +10,13 @@ namespace lambent {
 /// All ranks call it, and all get the least.
 int64_t free_bytes(at::Device device, const Group& world, const std::string& limit = {});
 
+/// What micro-batches are chosen to fill. On a card that leaves room for what the cost model does
+/// not count: the vendor's workspaces, a larger chunk of logits, and the ATen forms' temporaries.
+int64_t room_to_plan(int64_t free, at::Device device);
+
+/// Runs work(). If a card's memory runs out, throws an Error with this advice.
+void advise_on_memory(const std::string& advice, const std::function<void()>& work);
+
 struct Fit {
   Store::Options store;
   std::vector<int64_t> micro_batches;  ///< for each stage of the run

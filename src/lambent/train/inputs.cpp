@@ -1,15 +1,13 @@
 #include "lambent/train/inputs.h"
 
-#include <ATen/Context.h>
-
 #include <algorithm>
 
 #include "lambent/base/error.h"
 #include "lambent/io/token_files.h"
-#include "lambent/kernels/dispatch.h"
 #include "lambent/models/pretrained.h"
 #include "lambent/models/stages.h"
 #include "lambent/plan/planner.h"
+#include "lambent/tensor/device.h"
 
 namespace lambent {
 
@@ -24,19 +22,9 @@ Inputs Inputs::completed(const std::string& model_option,
   return all;
 }
 
-at::Device device_for(const std::string& device) {
-  const bool cuda = device != "cpu" && at::hasCUDA();
-  require(cuda || device != "cuda", "--device cuda: torch finds no CUDA card; use --device cpu.");
-  return cuda ? at::kCUDA : at::kCPU;
-}
-
 Store::Options store_options(const std::string& device, const std::string& precision, bool trains) {
-  const bool cuda = device_for(device).is_cuda();
-  const bool fast_bf16 = cuda ? at::detail::getCUDAHooks().supportsBFloat16ConvolutionWithCuDNNv8()
-                              : kernels::has_bf16_arithmetic();
-  const bool bf16 = precision == "auto" ? fast_bf16 : precision == "bf16";
-  return {
-      .device = device_for(device), .dtype = bf16 ? at::kBFloat16 : at::kFloat, .trains = trains};
+  const at::Device chosen = device_for(device);
+  return {chosen, compute_type_for(precision, has_bf16_arithmetic(chosen)), trains};
 }
 
 models::TransformerConfig config_for(const Path& model, std::optional<int64_t> context, bool yarn,

@@ -18,9 +18,6 @@ struct Inputs {
                    const std::vector<std::string>& eval_option = {}) const;
 };
 
-/// From --device.
-at::Device device_for(const std::string& device);
-
 /// The device and the compute type, from --device and --precision.
 Store::Options store_options(const std::string& device, const std::string& precision, bool trains);
 

@@ -8,6 +8,7 @@
 
 #include "lambent/base/error.h"
 #include "lambent/models/pretrained.h"
+#include "lambent/train/fitting.h"
 
 namespace lambent {
 namespace {
@@ -51,7 +52,8 @@ std::vector<int64_t> sample(const SampleOptions& options, const std::vector<int6
   const at::NoGradGuard no_grad;
   Store store(store_options(options.device, options.precision, /*trains=*/false));
   const models::Transformer model(store, config);
-  models::load_pretrained(store, config, folder);
+  advise_on_memory("use --precision bf16, or --device cpu",
+                   [&] { models::load_pretrained(store, config, folder); });
   const int64_t end = std::min(context, std::ssize(prompt) + options.tokens);
   nn::KeyValueCache cache(end);
   std::vector<int64_t> added;

@@ -22,6 +22,17 @@ std::vector<int64_t> worst(const Group& world, std::vector<int64_t> values) {
   return values;
 }
 
+/// Those that this run has yet to use.
+std::string ways_to_save_memory(const TrainOptions& o, int64_t micro_batch, int64_t ranks) {
+  std::vector<std::string> ways;
+  if (micro_batch > 1) ways.push_back(concat("a --micro-batch below ", micro_batch));
+  if (!o.recompute) ways.emplace_back("--recompute");
+  if (ranks > 1 && o.layout.zero < 3) ways.emplace_back("--zero 3");
+  if (o.offload == "off") ways.emplace_back("--offload cpu");
+  ways.insert(ways.end(), {"a shorter --context", "more --ranks"});
+  return "use " + alternatives(ways);
+}
+
 }  // namespace
 
 Trainer::Trainer(const TrainOptions& options, const Inputs& inputs, const Cluster& cluster)
@@ -33,7 +44,7 @@ Trainer::Trainer(TrainJob job, const Cluster& cluster)
       store_(fit_.store, {cluster, job_.layout}),
       learner_(job_.make_learner(store_)),
       engine_(store_, {rule_for(options()), options().clip}) {
-  job_.options.device = store_.options().device.is_cuda() ? "cuda" : "cpu";
+  job_.options.device = store_.options().device.is_cpu() ? "cpu" : "cuda";
   job_.options.precision = store_.options().dtype == at::kFloat ? "fp32" : "bf16";
   job_.options.micro_batch = fit_.micro_batches[0];
   if (fit_.store.pager) fit_.store.pager->keep_resident(fit_.resident_bytes);
@@ -186,7 +197,9 @@ StepReport Trainer::step_on(const std::function<MicroBatches(size_t, const Readi
       fit_.micro_batches[index],
       index == 0 ? Key(o.seed) : Key(o.seed).at("second stage")};
   const double lr = stage.schedule(before + 1);
-  const StepResult result = engine_.step(batches(index, reading), lr);
+  StepResult result;
+  advise_on_memory(ways_to_save_memory(o, reading.micro_batch, world().size()),
+                   [&] { result = engine_.step(batches(index, reading), lr); });
   const auto costs = worst(world(), {std::chrono::nanoseconds(Clock::now() - start).count(),
                                      peak_bytes(device), world().sent_bytes() - sent_before});
   StepReport report{.step = ++steps_done_,

@@ -7,6 +7,7 @@
 
 #include "lambent/base/error.h"
 #include "lambent/kernels/runtime.h"
+#include "lambent/tensor/device.h"
 #include "lambent/video/shapes.h"
 
 namespace lambent::video {
@@ -40,12 +41,12 @@ Tensor flow_loss(const models::Denoiser& denoiser, const std::vector<Key>& keys,
   const shapes::Clips clips = shapes::draw(keys);
   std::vector<float> times;
   for (const Key key : keys) times.push_back(static_cast<float>(key.at("time").uniform()));
-  const Tensor t = at::tensor(times).to(device);
-  const Tensor pixels = clips.pixels.to(device);
-  const Tensor x =
-      noise_for(keys, shapes::kFrames).to(device).lerp_(pixels, (1 - t).view({-1, 1, 1, 1, 1}));
+  const Tensor t = upload(at::tensor(times), device);
+  const Tensor pixels = upload(clips.pixels, device);
+  const Tensor x = upload(noise_for(keys, shapes::kFrames), device)
+                       .lerp_(pixels, (1 - t).view({-1, 1, 1, 1, 1}));
   reuse::Cache none({});
-  const Tensor error = denoiser(input_at(x, t, clips.text.to(device)), none) - pixels;
+  const Tensor error = denoiser(input_at(x, t, upload(clips.text, device)), none) - pixels;
   // The velocity's error. Near t = 0 it would drown out the times that decide the motion.
   constexpr double kLeastTime = 0.35;
   return (error.flatten(1).square().mean(1) / t.clamp_min(kLeastTime).square()).sum();

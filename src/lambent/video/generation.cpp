@@ -1,5 +1,6 @@
 #include "lambent/video/generation.h"
 
+#include <ATen/DeviceAccelerator.h>
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/constant_pad_nd.h>
 
@@ -54,8 +55,8 @@ Tensor Generation::predict(int64_t step, const models::DenoiserInput& input) {
   }
   cache_.go_to(step);
   Tensor prediction = model_.denoiser()(input, cache_, group_);
-  if (!prediction.is_cpu())
-    prediction.flatten()[0].item<float>();  // so that the time is the device's
+  if (!prediction.is_cpu())  // so that the time is the device's
+    at::accelerator::getCurrentStream(prediction.device().index()).synchronize();
   seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return prediction;
 }

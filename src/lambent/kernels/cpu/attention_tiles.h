@@ -7,8 +7,8 @@
 // operand of the next product.
 
 #include "lambent/base/random.h"
-#include "lambent/kernels/cpu/functions.h"
 #include "lambent/kernels/cpu/pack.h"
+#include "lambent/kernels/cpu/powers.h"
 #include "lambent/kernels/runtime.h"
 
 namespace lambent::kernels::LAMBENT_ISA {

@@ -1,5 +1,5 @@
 #include "lambent/kernels/cpu/entries.h"
-#include "lambent/kernels/cpu/functions.h"
+#include "lambent/kernels/cpu/powers.h"
 #include "lambent/kernels/runtime.h"
 
 namespace lambent::kernels::LAMBENT_ISA {

@@ -18,11 +18,5 @@ void cross_entropy(const CrossEntropy& args);
 void sum_rows(const SumRows& args);
 
 void sum_arrays(const SumArrays& arguments);
-double square_sum(Array values, int64_t count);
-void adam_step(const Weights& weights, const Adam& adam, float rate);
-SquareSums adam_advance(const Weights& weights, const Adam& adam);
-void adam_apply(const Weights& weights, const Adam& adam, float rate);
-SquareSums momentum_norms(const Weights& weights, float gradient_scale, float decay);
-void momentum_step(const Weights& weights, const Momentum& momentum, float rate);
 
 }  // namespace lambent::kernels::LAMBENT_ISA

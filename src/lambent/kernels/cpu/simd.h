@@ -18,6 +18,8 @@
 #include "lambent/kernels/kernels.h"
 
 #define LAMBENT_INLINE [[gnu::always_inline]] inline
+/// The work on one row, as one function.
+#define LAMBENT_ROW [[gnu::flatten]] inline
 
 namespace lambent::kernels::LAMBENT_ISA {
 
@@ -55,6 +57,17 @@ constexpr Ints lane_numbers(std::index_sequence<Lane...> /*lanes*/) {
   return Ints{Lane...};
 }
 constexpr Ints kLaneNumbers = lane_numbers(std::make_index_sequence<kLanes>());
+
+LAMBENT_INLINE Words counting_from(uint32_t first) { return as<Words>(kLaneNumbers) + first; }
+
+template <class Vector>
+LAMBENT_INLINE Vector select(Ints condition, Vector a, Vector b) {
+  return condition ? a : b;
+}
+
+// One thread has a row to itself. On a card a team of them shares it.
+LAMBENT_INLINE bool leads_team() { return true; }
+LAMBENT_INLINE void wait_for_team() {}
 
 /// The lane count of a whole vector. As a type, it spares the main loop the test for a tail.
 struct AllLanes {
@@ -188,6 +201,11 @@ LAMBENT_INLINE Vector zip_low(Vector a, Vector b) {
 template <class Vector>
 LAMBENT_INLINE Vector zip_high(Vector a, Vector b) {
   return zip<kLanes / 2>(a, b, std::make_index_sequence<kLanes>());
+}
+
+LAMBENT_INLINE Floats swap_neighbours(Floats x) {
+  using Pairs = uint64_t __attribute__((vector_size(sizeof(Floats))));
+  return as<Floats>(as<Pairs>(x) << 32U | as<Pairs>(x) >> 32U);
 }
 
 template <class Combine>

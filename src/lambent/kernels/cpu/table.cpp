@@ -1,4 +1,5 @@
 #include "lambent/kernels/cpu/entries.h"
+#include "lambent/kernels/formulas/update.h"
 
 namespace lambent::kernels::LAMBENT_ISA {
 
@@ -15,11 +16,10 @@ extern const Table kTable{
     .sum_rows = sum_rows,
     .sum_arrays = sum_arrays,
     .square_sum = square_sum,
-    .adam_step = adam_step,
-    .adam_advance = adam_advance,
-    .adam_apply = adam_apply,
-    .momentum_norms = momentum_norms,
-    .momentum_step = momentum_step,
+    .begin_update = begin_update,
+    .measure_update = measure_update,
+    .set_rate = set_rate,
+    .apply_update = apply_update,
 };
 
 }  // namespace lambent::kernels::LAMBENT_ISA

@@ -1,6 +1,6 @@
 #pragma once
 
-// Elementary functions on vectors. All of them pass NaN on.
+// Powers and logarithms of vectors. Both pass NaN on.
 
 #include <numbers>
 
@@ -35,22 +35,6 @@ LAMBENT_INLINE Floats log2(Floats x) {
   const Floats s = t * t;
   const Floats atanh = t * (1 + s * (1.F / 3 + s * (1.F / 5 + s * (1.F / 7 + s * (1.F / 9)))));
   return __builtin_convertvector(exponent, Floats) + 2 * kLog2E * atanh + 0 * x;
-}
-
-LAMBENT_INLINE Floats sigmoid(Floats x) { return 1 / (1 + exp2(-max(splat(-126), x * kLog2E))); }
-
-struct Normal {
-  Floats cdf, density;
-};
-
-/// The standard normal distribution, to 1e-7 (Abramowitz and Stegun, formula 7.1.26).
-LAMBENT_INLINE Normal normal(Floats x) {
-  constexpr float kRootHalf = std::numbers::sqrt2_v<float> / 2;
-  const Floats t = 1 / (1 + 0.3275911F * kRootHalf * max(-x, x));
-  const Floats high = 1.421413741F + t * (-1.453152027F + t * 1.061405429F);
-  const Floats bell = exp2(x * x * (-kLog2E / 2));
-  const Floats tail = 0.5F * bell * t * (0.254829592F + t * (-0.284496736F + t * high));
-  return {x < 0 ? tail : 1 - tail, bell * (kRootHalf * std::numbers::inv_sqrtpi_v<float>)};
 }
 
 }  // namespace lambent::kernels::LAMBENT_ISA

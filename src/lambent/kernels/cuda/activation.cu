@@ -1,0 +1,56 @@
+#include "lambent/kernels/cuda/entries.h"
+#include "lambent/kernels/cuda/teams.h"
+#include "lambent/kernels/formulas/activation.h"
+
+namespace lambent::kernels::cuda {
+namespace {
+
+template <Activation Function>
+__global__ void __launch_bounds__(kMostThreads)
+    activate_kernel(const Activate args, const Tiling tiling) {
+  const int64_t i = tiling.column();
+  const int64_t lanes = lanes_at(i, args.width);
+  if (lanes <= 0) return;
+  for (int64_t row = tiling.part(); row < args.rows; row += tiling.parts)
+    activate_vector<Function>(args, row, i, lanes);
+}
+
+template <Activation Function>
+__global__ void __launch_bounds__(kMostThreads)
+    activate_backward_kernel(const Activate args, const ActivateGradients gradients,
+                             const Tiling tiling, float* bias_parts) {
+  const int64_t i = tiling.column();
+  const int64_t lanes = lanes_at(i, args.width);
+  if (lanes <= 0) return;
+  InputGradients sums{};
+  for (int64_t row = tiling.part(); row < args.rows; row += tiling.parts) {
+    const InputGradients of = activate_backward_vector<Function>(args, gradients, row, i, lanes);
+    sums = {sums.left + of.left, sums.right + of.right};
+  }
+  if (gradients.bias == nullptr) return;
+  float* part = bias_parts + tiling.part() * input_width(args);
+  store(part + i, sums.left, lanes);
+  if (args.gated) store(part + args.width + i, sums.right, lanes);
+}
+
+}  // namespace
+
+void activate(const Activate& args) {
+  const Tiling tiling(args.rows, args.width, 8 * kResidentBlocks);
+  with_function(args.function, [&]<Activation Function>() {
+    launch(activate_kernel<Function>, tiling.grid(), args, tiling);
+  });
+}
+
+void activate_backward(const Activate& args, const ActivateGradients& gradients) {
+  const Tiling tiling(args.rows, args.width, 2 * kResidentBlocks);
+  const int64_t columns = input_width(args);
+  const auto memory = scratch(gradients.bias != nullptr ? tiling.parts * columns * 4 : 0);
+  auto* parts = static_cast<float*>(memory.get());
+  with_function(args.function, [&]<Activation Function>() {
+    launch(activate_backward_kernel<Function>, tiling.grid(), args, gradients, tiling, parts);
+  });
+  sum_parts(parts, tiling.parts, columns, columns, gradients.bias);
+}
+
+}  // namespace lambent::kernels::cuda

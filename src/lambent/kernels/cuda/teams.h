@@ -1,0 +1,44 @@
+#pragma once
+
+// How the rows of a matrix are dealt to blocks. The counts do not depend on the card, so neither
+// does the order of any sum.
+
+#include <algorithm>
+
+#include "lambent/kernels/cuda/vectors.h"
+
+namespace lambent::kernels::cuda {
+
+constexpr int kMostThreads = 256;
+/// About what the largest cards hold at a time. Each leaves a row of partial sums.
+constexpr int64_t kResidentBlocks = 1024;
+
+/// The threads that cover `width` in the fewest equal rounds.
+constexpr int64_t team_for(int64_t width) {
+  const int64_t vectors = std::max<int64_t>(ceil_div(width, kLanes), 1);
+  return round_up(ceil_div(vectors, ceil_div(vectors, kMostThreads)), kWarp);
+}
+
+/// For columns that do not meet: a thread has one vector of them, in every `parts`-th row.
+struct Tiling {
+  int64_t rows, width, threads, tiles, parts;
+
+  Tiling(int64_t rows, int64_t width, int64_t blocks)
+      : rows(rows),
+        width(width),
+        threads(team_for(width)),
+        tiles(std::max<int64_t>(ceil_div(width, threads * kLanes), 1)),
+        parts(std::min(rows, ceil_div(blocks, tiles))) {}
+
+  Grid grid() const { return {tiles * parts, threads}; }
+
+  LAMBENT_INLINE int64_t part() const { return blockIdx.x / static_cast<unsigned>(tiles); }
+  LAMBENT_INLINE int64_t column() const {
+    return ((blockIdx.x - part() * tiles) * threads + threadIdx.x) * kLanes;
+  }
+};
+
+/// out[columns] = the sum of `parts` rows that are `stride` apart, unless out is null.
+void sum_parts(const float* rows, int64_t parts, int64_t stride, int64_t columns, float* out);
+
+}  // namespace lambent::kernels::cuda
