@@ -14,7 +14,7 @@ from background import Background, flags, until
 from lambent.charts import read_metrics
 from lambent.distributed import fork
 from lambent.native import core
-from lambent.ranks import Launch
+from lambent.ranks import Launch, _own_cards
 from matching import assert_close, assert_weights_match
 from safetensors.torch import load_file
 from tiny_models import job as plan
@@ -91,6 +91,25 @@ def test_which_environments_mean_a_launcher():
         Launch.find({"SLURM_PROCID": "0", "SLURM_NTASKS": "8"}) is None
     )  # the batch script itself
     assert Launch.find({"RANK": "0", "WORLD_SIZE": "1"}) is None
+    alone_under_srun = {
+        "SLURM_PROCID": "5",
+        "SLURM_STEP_NUM_TASKS": "8",
+        "TORCHELASTIC_RUN_ID": "x",
+    }
+    assert Launch.find(alone_under_srun | {"RANK": "0", "WORLD_SIZE": "1"}) is None
+
+
+@pytest.mark.parametrize(("rank", "size"), [("0", "two"), ("4", "4"), ("-1", "4"), ("0", "9" * 7)])
+def test_an_impossible_launch_is_refused(rank, size):
+    with pytest.raises(lambent.Error, match=f"RANK='{rank}', WORLD_SIZE='{size}'"):
+        Launch.find({"RANK": rank, "WORLD_SIZE": size})
+
+
+@pytest.mark.parametrize(
+    ("cards", "own"), [(["a", "b"], True), (["a", "b", "a"], False), (["a", ""], False)]
+)
+def test_nccl_is_only_for_ranks_with_a_card_each(cards, own):
+    assert _own_cards(cards) is own
 
 
 def free_port():

@@ -357,7 +357,7 @@ def test_initial_weights_are_spread_as_transformers(tmp_path, name):
         ("llama", rope("dynamic", factor=2.0), 'rope_type "dynamic"'),
         ("llama", {"num_key_value_heads": 3}, "3 key heads do not divide"),
         ("llama", {"hidden_size": "48"}, "'hidden_size' must be an integer"),
-        ("llama", {"num_hidden_layers": 1}, "has the tensor model.layers.1"),
+        ("llama", {"num_hidden_layers": 1}, 'has the tensor "model.layers.1'),
         ("llama", {"num_hidden_layers": 3}, "lacks the tensor model.layers.2"),
         (
             "llama",

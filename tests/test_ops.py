@@ -269,6 +269,7 @@ def test_rotary(instruction_set, dtype, width, leading):
 @given(tokens=st.integers(1, 600), width=st.integers(1, 100), classes=st.integers(2, 400))
 @example(tokens=700, width=33, classes=3301)
 @example(tokens=3, width=3300, classes=70)
+@example(tokens=60, width=64, classes=301)
 def test_head_with_cross_entropy(instruction_set, dtype, tokens, width, classes):
     torch.manual_seed(tokens)
     labels = torch.randint(classes, (tokens,))

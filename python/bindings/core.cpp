@@ -61,6 +61,8 @@ void bind_trainer(py::module_& module) {
           WithoutGil())
       .def(
           "step", [](Trainer& trainer) { return to_json(trainer.step()); }, WithoutGil())
+      .def(
+          "save_checkpoint", [](Trainer& trainer) { trainer.save_checkpoint(); }, WithoutGil())
       .def("options", [](const Trainer& trainer) { return options_json(trainer.options()); })
       .def_property_readonly("steps", &Trainer::steps)
       .def_property_readonly("steps_done", &Trainer::steps_done)

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 import socket
 import subprocess
 from collections.abc import Callable, Mapping
@@ -21,6 +22,7 @@ from lambent.watch import Watch
 
 Result = TypeVar("Result")
 _JOBS = itertools.count()
+_MOST_RANKS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,20 @@ class Launch:
             ("RANK", "WORLD_SIZE", "LOCAL_RANK"),
             ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
         ):
-            if names[0] in environment and int(environment.get(names[1], 1)) > 1:
-                return Launch(*(int(environment.get(name, 0)) for name in names))
+            if names[0] in environment and environment.get(names[1], "1") != "1":
+                return Launch._checked({name: environment.get(name, "0") for name in names})
+            if "TORCHELASTIC_RUN_ID" in environment:
+                break  # torchrun has the last word, also under srun
         return None
+
+    @staticmethod
+    def _checked(given: dict[str, str]) -> "Launch":
+        if all(text.isdecimal() and len(text) < 10 for text in given.values()):
+            launch = Launch(*map(int, given.values()))
+            if launch.rank < launch.size <= _MOST_RANKS:
+                return launch
+        shown = ", ".join(f"{name}={text!r:.20}" for name, text in given.items())
+        raise Error(f"the launcher set {shown}, which is not one of up to {_MOST_RANKS:,} ranks.")
 
 
 def launched() -> int | None:
@@ -138,6 +151,8 @@ def own_clusters(device: torch.device, timeout: float) -> tuple[core.Cluster, co
 
 def _default_to_slurms_master() -> None:
     if "MASTER_ADDR" not in os.environ:
+        if not shutil.which("scontrol"):  # as in most containers
+            raise Error("there is no scontrol to find the first node; set MASTER_ADDR to its name.")
         hosts = ["scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"]]
         os.environ["MASTER_ADDR"] = subprocess.check_output(hosts, text=True).split()[0]
     step = int(os.environ["SLURM_JOB_ID"]) * 7 + int(os.environ["SLURM_STEP_ID"])

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -63,10 +64,13 @@ class FusedLAMB(Optimizer):
     def _clip_norm(self) -> float:
         return float(self.defaults["max_grad_norm"])  # apex ignores the groups' copies
 
-    def _state_of(self, group: Group, parameter: torch.Tensor) -> Group:
-        state = super()._state_of(group, parameter)
-        state["step"] = torch.full((), float(group.get("step", 0)), device=parameter.device)
-        return state
+    def _states_of(self, group: Group) -> Callable[[torch.Tensor], Group]:
+        def with_step(parameter: torch.Tensor) -> Group:
+            state: Group = self.state[parameter]
+            state["step"] = torch.full((), float(group.get("step", 0)), device=parameter.device)
+            return state
+
+        return with_step
 
     def _finish_step(self) -> None:
         for group in self.param_groups:

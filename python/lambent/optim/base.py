@@ -32,9 +32,8 @@ class Optimizer(torch.optim.Optimizer):
             rule["beta1"], rule["beta2"] = rule.pop("betas")
         return rule
 
-    def _state_of(self, group: Group, parameter: torch.Tensor) -> Group:
-        state: Group = self.state[parameter]
-        return state
+    def _states_of(self, group: Group) -> Callable[[torch.Tensor], Group]:
+        return self.state.__getitem__
 
     def _finish_step(self) -> None:
         pass
@@ -89,11 +88,7 @@ class Optimizer(torch.optim.Optimizer):
             rule = self._rule(group)
             if rule.get("adapt", True) or group["max_grad_norm"]:
                 shards.refuse_hidden_shards(group["params"], self._added)
-            items = [
-                sharding.local(p, None if p.grad is None else self._state_of(group, p))
-                for p in group["params"]
-            ]
-            groups.append((rule, [item for item in items if item is not None]))
+            groups.append((rule, sharding.items(group["params"], self._states_of(group))))
         scale = getattr(self, "grad_scale", None)
         core.optimizer_step(
             self._kind,

@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from lambent.errors import Error
 
 State = dict[str, Any]
+Item = tuple[Tensor, Tensor, State]
 
 _MARKS = {
     "_is_flat_param": "FSDP1",
@@ -22,16 +23,19 @@ _MARKS = {
 
 def refuse_hidden_shards(parameters: Sequence[Tensor], added: set[int]) -> None:
     """Refuses shards that do not say where the rest of their tensor is."""
-    for parameter in parameters:
-        marks = _MARKS.keys() & parameter.__dict__.keys()
-        owner = next((_MARKS[m] for m in marks if getattr(parameter, m) is not False), None)
-        if len(parameters) == 1 and parameter.dim() == 1 and id(parameter) not in added:
-            owner = "a wrapper that flattened its group"
-        if owner:
-            raise Error(
-                f"a parameter is a shard made by {owner}, so its whole tensor's norm is unknown; "
-                "shard with FSDP2 (fully_shard) or DTensor instead."
-            )
+    owners = [
+        _MARKS[mark]
+        for attributes in filter(None, map(vars, parameters))
+        for mark in _MARKS.keys() & attributes.keys()
+        if attributes[mark] is not False
+    ]
+    if len(parameters) == 1 and parameters[0].dim() == 1 and id(parameters[0]) not in added:
+        owners.append("a wrapper that flattened its group")
+    if owners:
+        raise Error(
+            f"a parameter is a shard made by {owners[-1]}, so its whole tensor's norm is unknown; "
+            "shard with FSDP2 (fully_shard) or DTensor instead."
+        )
 
 
 class Sharding:
@@ -48,8 +52,16 @@ class Sharding:
     def __bool__(self) -> bool:
         return bool(self._split)
 
-    def local(self, parameter: Any, state: State | None) -> tuple[Tensor, Tensor, State] | None:
-        """This rank's weight, gradient and state. None without a gradient."""
+    def items(self, parameters: list[Tensor], state_of: Callable[[Tensor], State]) -> list[Item]:
+        """This rank's weight, gradient and state, for each parameter that has a gradient."""
+        if any(issubclass(kind, self._dtensor) for kind in set(map(type, parameters))):
+            found = (self._local(p, None if p.grad is None else state_of(p)) for p in parameters)
+            return [item for item in found if item is not None]
+        items = [(p, g, state_of(p)) for p in parameters if (g := p.grad) is not None]
+        self._slots += len(items)
+        return items
+
+    def _local(self, parameter: Any, state: State | None) -> Item | None:
         sharded = isinstance(parameter, self._dtensor)
         for axis, placement in enumerate(parameter.placements if sharded else ()):
             if placement.is_partial():

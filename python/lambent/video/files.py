@@ -1,5 +1,6 @@
 """Frames as mp4, GIF or .npy, two clips side by side, and a picture of a schedule."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -31,12 +32,21 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def _in_256_colours(frame: Frames) -> Image.Image:
+    """Choosing them from all of a large frame's pixels would take ten times as long."""
+    stride = math.isqrt(frame.shape[0] * frame.shape[1] >> 15)
+    if stride < 2:
+        return Image.fromarray(frame).quantize()
+    palette = Image.fromarray(frame[::stride, ::stride]).quantize()
+    return Image.fromarray(frame).quantize(palette=palette, dither=Image.Dither.NONE)
+
+
 def write(frames: Frames, path: Path, fps: int) -> None:
     with replacing(path) as draft:
         if path.suffix == ".npy":
             np.save(draft, frames)
         elif path.suffix == ".gif":
-            first, *rest = map(Image.fromarray, frames)
+            first, *rest = map(_in_256_colours, frames)
             first.save(draft, save_all=True, append_images=rest, duration=1000 / fps, loop=0)
         else:
             import av

@@ -76,6 +76,38 @@ Tensor softmax_rows(const Tensor& logits, const Tensor& labels, const Tensor& re
   return gradient;
 }
 
+/// Rows that are aligned, and an odd count of cache lines apart.
+Tensor room_for_logits(const Tensor& x, int64_t tokens, int64_t classes) {
+  return pooled_empty({tokens, round_up(classes, 32) + 16}, x.options().dtype(sum_type(x)))
+      .narrow(1, 0, classes);
+}
+
+/// The mean loss. With so few tokens that the logits are smaller than the weight's gradient, their
+/// gradient is what is kept for the backward pass.
+Tensor loss_of_few_tokens(const Tensor& x, const Tensor& weight, const Tensor& labels) {
+  const int64_t tokens = x.size(0);
+  const Tensor typed = dense(weight, x.scalar_type());
+  const Tensor logits = room_for_logits(x, tokens, weight.size(0));
+  const Tensor results = pooled_empty({tokens, 4}, x.options().dtype(at::kDouble));
+  matmul_into(logits, x, typed.t());
+  const Tensor slopes = softmax_rows(logits, labels, results, 1, x.scalar_type(), {});
+  const auto backward = [tokens, wanted = std::array{wants_gradient(x), wants_gradient(weight)},
+                         dtype = c10::promoteTypes(x.scalar_type(), weight.scalar_type())](
+                            const Tensors& saved, const Tensors& given) {
+    const Tensor scaled = saved[2] * (given[0] / tokens);
+    Tensors of(2);
+    if (wanted[0])
+      matmul_into(of[0] = pooled_empty(saved[0].sizes(), scaled.options()), scaled, saved[1]);
+    if (wanted[1]) {
+      of[1] = pooled_empty(saved[1].sizes(), scaled.options().dtype(dtype));
+      matmul_into(of[1], scaled.t(), saved[0]);
+    }
+    return of;
+  };
+  const Tensor loss = (results.select(1, kLogSum) - results.select(1, kTarget)).mean();
+  return attach_backward({x, weight}, {loss.to(logits.dtype())}, {x, typed, slopes}, backward)[0];
+}
+
 /// The same on all members of the group.
 int64_t chunk_tokens(at::Device device, int64_t all_classes, const Group& group) {
   if (!is_card(device)) return kHeadChunkTokens;
@@ -99,11 +131,11 @@ TokenLosses head_losses(const Tensor& x, const Tensor& weight, const Tensor& lab
 
   const int64_t most = chunk_tokens(x.device(), split.all_classes.value_or(classes), split.group);
   const Tensor targets = dense(labels - split.first);
-  const Tensor buffer = pooled_empty({std::min(tokens, most), round_up(classes, 32) + 16}, wide);
+  const Tensor buffer = room_for_logits(x, std::min(tokens, most), classes);
   for (int64_t first = 0; first < tokens; first += most) {
     const int64_t count = std::min(most, tokens - first);
     const auto chunk = [&](const Tensor& all) { return all.narrow(0, first, count); };
-    const Tensor logits = buffer.narrow(0, 0, count).narrow(1, 0, classes);
+    const Tensor logits = buffer.narrow(0, 0, count);
     matmul_into(logits, chunk(x), weight.t(), /*accumulate=*/false, bias);
     const Tensor slopes =
         softmax_rows(logits, chunk(targets), chunk(results),
@@ -139,6 +171,8 @@ Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor&
   }
   const Tensor labelled = x.reshape({-1, x.size(-1)}).index_select(0, rows);
 
+  const bool few = rows.numel() > 0 && rows.numel() <= std::min(kHeadChunkTokens, x.size(-1));
+  if (few && x.scalar_type() != at::kHalf) return loss_of_few_tokens(labelled, weight, targets);
   // Gradients are kept in fp32 and unscaled: in fp16 they would underflow before a loss scale came.
   const auto wide = x.options().dtype(sum_type(x));
   const HeadGradients gradients{

@@ -42,6 +42,20 @@ void sync_path(const Path& path) {
   if (fsync(ReadDescriptor(path).get()) != 0 && errno != EINVAL) fail_on("write", path);
 }
 
+constexpr size_t kSliceBytes = 8 << 20;
+
+/// Sets the disk to work on what was just written, and drops older pages from the cache, so that a
+/// checkpoint does not take its own size in memory.
+void write_behind(int descriptor, const Path& path) {
+  sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
+  const off_t old = lseek(descriptor, 0, SEEK_CUR) - static_cast<off_t>(8 * kSliceBytes);
+  if (old <= 0) return;
+  // A failure is told once, so fsync would not repeat it.
+  const int status = sync_file_range(descriptor, 0, old, SYNC_FILE_RANGE_WAIT_BEFORE);
+  if (status != 0 && errno != ENOSYS && errno != EINVAL) fail_on("write", path);
+  posix_fadvise(descriptor, 0, old, POSIX_FADV_DONTNEED);
+}
+
 void move_into_place(const Path& finished, const Path& destination) {
   if (rename(finished.c_str(), destination.c_str()) != 0) fail_on("write", destination);
   sync_path(std::filesystem::absolute(destination).parent_path());
@@ -92,10 +106,12 @@ OutputFile::OutputFile(Path path, Mode mode)
 OutputFile::~OutputFile() { close(descriptor_); }
 
 void OutputFile::write(std::string_view bytes) {
+  const bool large = bytes.size() >= kSliceBytes / 16;
   while (!bytes.empty()) {
-    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
+    const ssize_t written = ::write(descriptor_, bytes.data(), std::min(bytes.size(), kSliceBytes));
     if (written < 0 && errno != EINTR) fail_on("write", path_);
     if (written > 0) bytes.remove_prefix(written);
+    if (large) write_behind(descriptor_, path_);
   }
 }
 

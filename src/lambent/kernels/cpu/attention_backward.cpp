@@ -57,7 +57,8 @@ class QueryOperands {
         by_row_(carver.take<uint32_t>(kDepth * stride_)) {}
 
   void pack(Matrix x, int64_t count) const {
-    if (count < kQueryBlock) std::memset(by_row_, 0, kDepth * stride_ * 4);
+    if (count < kQueryBlock)
+      std::memset(by_row_, 0, words_for<Pairs>(round_up(count, kLanes)) * stride_ * 4);
     pack_right<Pairs>(x, count, width_, by_row_, stride_);
     pack_right<Pairs>(transposed(x), width_, count, by_column_, kQueryBlock);
   }
@@ -138,7 +139,7 @@ class Backward {
     queries_.pack(block.in(args_.q), block.count());
     out_gradient_.pack(block.in(gradients_.out), block.count());
     load_statistics(block);
-    std::memset(query_sums_, 0, args_.width * kQueryBlock * 4);
+    block.clear(query_sums_);
     const int64_t queries = block.padded();
     block.for_each_key_block([&](int64_t first, int64_t keys) {
       keys_.multiply(first, keys, queries_.by_column(), queries, scores_);

@@ -31,7 +31,7 @@ class Forward {
   void attend(const QueryBlock& block) {
     pack_right<Pairs>(transposed(block.in(args_.q)), args_.width, block.count(), queries_,
                       kQueryBlock);
-    std::memset(sums_, 0, args_.width * kQueryBlock * 4);
+    block.clear(sums_);
     for (int64_t strip = 0; strip < kStrips; ++strip) {
       peak_[strip] = splat(-kFar);
       total_[strip] = Floats{};

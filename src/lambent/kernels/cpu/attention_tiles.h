@@ -58,6 +58,14 @@ class QueryBlock {
   int64_t key_position() const { return document_.key_position; }
   Words dropout_rows(int64_t strip) const { return dropout_rows_[strip]; }
 
+  /// Zeroes as much of sums[width, queries] as this block uses.
+  void clear(float* sums) const {
+    for (int64_t strip = 0; strip < strips(); ++strip) {
+      for (int64_t row = 0; row < args_.width; ++row)
+        store(sums + row * kQueryBlock + strip * kLanes, Floats{});
+    }
+  }
+
   /// body(first, count) for each block of keys in sight. Counts are whole vectors, which bounds
   /// the number of tile shapes.
   template <class Body>
