@@ -70,14 +70,14 @@ def peer_model(folder: Path, **settings: Any) -> Any:
     return transformers.AutoModelForCausalLM.from_config(config, **settings).train()
 
 
-def peer_step(model: Any, **inputs: Any) -> Task:
+def peer_step(model: Any, precision: str = "auto", **inputs: Any) -> Task:
     # Plain and sharded parameters cannot be clipped or stepped together.
     kinds: dict[type, list[torch.Tensor]] = {}
     for parameter in model.parameters():
         kinds.setdefault(type(parameter), []).append(parameter)
     optimizers = [torch.optim.AdamW(kind, lr=1e-5, fused=True) for kind in kinds.values()]
     device = next(model.parameters()).device
-    bf16 = Machine(device).precision == "bf16"
+    bf16 = Machine(device, precision).precision == "bf16"
 
     def step() -> None:
         with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
@@ -91,15 +91,15 @@ def peer_step(model: Any, **inputs: Any) -> Task:
     return step
 
 
-def _on_rows(model: Any, folder: Path, split: bool = False) -> Task:
+def _on_rows(model: Any, folder: Path, split: bool = False, precision: str = "auto") -> Task:
     ids = ids_in(folder).chunk(dist.get_world_size())[dist.get_rank()] if split else ids_in(folder)
     ids = ids.to(next(model.parameters()).device)
-    return peer_step(model, input_ids=ids, labels=ids)
+    return peer_step(model, precision, input_ids=ids, labels=ids)
 
 
-def eager(folder: Path, device: str = "cpu") -> Task:
+def eager(folder: Path, device: str = "cpu", precision: str = "auto") -> Task:
     with torch.device(device):
-        return _on_rows(peer_model(folder), folder)
+        return _on_rows(peer_model(folder), folder, precision=precision)
 
 
 def compiled(folder: Path, device: str = "cpu") -> Task:

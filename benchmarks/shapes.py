@@ -6,7 +6,7 @@ import torch
 import transformers
 
 
-def _llama(vocabulary: int, width: int, layers: int, heads: int, key_heads: int, mlp: int) -> Any:
+def llama(vocabulary: int, width: int, layers: int, heads: int, key_heads: int, mlp: int) -> Any:
     return transformers.LlamaConfig(
         vocab_size=vocabulary,
         hidden_size=width,
@@ -22,13 +22,13 @@ def _llama(vocabulary: int, width: int, layers: int, heads: int, key_heads: int,
 
 CONFIGS = {
     "GPT-2": transformers.GPT2Config(use_cache=False),
-    "SmolLM2-135M": _llama(49152, 576, 30, 9, 3, 1536),
-    "Llama-3.2-1B": _llama(128256, 2048, 16, 32, 8, 8192),
-    "Llama, 4 layers of 256": _llama(2048, 256, 4, 4, 2, 768),
-    "Llama, 8 layers of 768": _llama(16384, 768, 8, 12, 4, 2048),
-    "Llama, 24 layers of 512": _llama(2048, 512, 24, 8, 4, 1536),
-    "Llama, 24 layers of 2,048": _llama(49152, 2048, 24, 16, 16, 5632),
-    "Llama, 2 layers of 128": _llama(256, 128, 2, 2, 2, 384),
+    "SmolLM2-135M": llama(49152, 576, 30, 9, 3, 1536),
+    "Llama-3.2-1B": llama(128256, 2048, 16, 32, 8, 8192),
+    "Llama, 4 layers of 256": llama(2048, 256, 4, 4, 2, 768),
+    "Llama, 8 layers of 768": llama(16384, 768, 8, 12, 4, 2048),
+    "Llama, 24 layers of 512": llama(2048, 512, 24, 8, 4, 1536),
+    "Llama, 24 layers of 2,048": llama(49152, 2048, 24, 16, 16, 5632),
+    "Llama, 2 layers of 128": llama(256, 128, 2, 2, 2, 384),
     "GPT-2, 4 layers of 256": transformers.GPT2Config(
         vocab_size=256,
         n_positions=64,

@@ -34,10 +34,10 @@ class Machine:
 
     _BYTES = 1 << 29
 
-    def __init__(self, device: torch.device = devices.CPU) -> None:
+    def __init__(self, device: torch.device = devices.CPU, precision: str = "auto") -> None:
         self.device, self.on_card = device, device != devices.CPU
         self._side = 16384 if self.on_card else 4096
-        self.dtype = devices.compute_type("auto", device)
+        self.dtype = devices.compute_type(precision, device)
         self.precision = "bf16" if self.dtype == torch.bfloat16 else "fp32"
 
     def beside_product(

@@ -13,6 +13,11 @@ import torch
 from timing import Task, wait_for_the_card
 
 
+def resident_peak(status: str) -> int:
+    """In bytes, from a process's status file."""
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
+
+
 def _serve(
     pipe: Connection, prepare: Callable[[], Task], rank: int, ranks: int, folder: str
 ) -> None:
@@ -65,8 +70,7 @@ class Workers:
         """
         if self._peak_on_card:
             return self._peak_on_card
-        status = Path(f"/proc/{self._processes[0].pid}/status").read_text()
-        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
+        return resident_peak(Path(f"/proc/{self._processes[0].pid}/status").read_text())
 
     def disk_bytes(self) -> list[int]:
         """What the first rank has read from disks and written to them."""

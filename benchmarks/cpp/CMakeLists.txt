@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.25)
+project(FromCpp LANGUAGES CXX)
+find_package(Lambent REQUIRED)
+add_executable(from_cpp main.cpp)
+target_link_libraries(from_cpp PRIVATE Lambent::Lambent)
