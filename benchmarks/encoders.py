@@ -76,7 +76,7 @@ def _peer(folder: Path, compiled: bool) -> Task:
         inputs = {"input_ids": x.masked_fill(chosen, 103), "labels": x.masked_fill(~chosen, -100)}
         if not x.all():
             inputs["attention_mask"] = x > 0
-    return contenders.peer_step(torch.compile(model) if compiled else model, **inputs)
+    return contenders.peer_step(torch.compile(model) if compiled else model, "auto", **inputs)
 
 
 def run(_: Machine, rounds: int) -> None:

@@ -53,11 +53,11 @@ def run(_machine: Machine, _rounds: int) -> None:
         folder = Path(name)
         np.save(folder / "ids.npy", np.random.default_rng(0).integers(2048, size=1 << 22))
         cases = {
-            "Tokenising 20 MB, 200 MB": [_prepare(folder, copies) for copies in (43, 430)],
-            "A context of 2,048, 20,480": [_train(folder, context=n) for n in (2048, 20480)],
-            "32 layers, 320": [_train(folder, layers=n) for n in (32, 320)],
-            "200 steps, 2,000": [_train(folder, steps=n) for n in (200, 2000)],
+            "Tokenising 20 MB → 200 MB": [_prepare(folder, copies) for copies in (43, 430)],
+            "A context of 2,048 → 20,480": [_train(folder, context=n) for n in (2048, 20480)],
+            "32 layers → 320": [_train(folder, layers=n) for n in (32, 320)],
+            "200 steps → 2,000": [_train(folder, steps=n) for n in (200, 2000)],
         }
     for title, (usual, large) in cases.items():
-        cells = [f"{a:.4g}, {b:.4g}" for a, b in zip(usual, large, strict=True)]
+        cells = [f"{a:.4g} → {b:.4g}" for a, b in zip(usual, large, strict=True)]
         row([title, *cells, *[""] * (4 - len(cells))])

@@ -24,12 +24,18 @@ def units(build: Path) -> dict[Path, tuple[list[str], list[str]]]:
         path = Path(entry["file"])
         if not path.is_relative_to(ROOT) or path.is_relative_to(build):
             continue
-        # Python modules cannot share a unit.
-        unit = path if "PYBIND11_MODULE" in path.read_text() else path.parent
+        if path.suffix == ".cu" and "nvcc" in entry["command"].split()[0]:
+            continue  # checked as the stand-in card builds it
+        # Python modules cannot share a unit, and CUDA sources share one only with each other.
+        alone = "PYBIND11_MODULE" in path.read_text()
+        unit = path if alone else path.with_name(path.parent.name + path.suffix)
         files[unit][str(path)] = None
         words = shlex.split(re.sub(r" -o \S+ -c \S+$", "", entry["command"]))[1:]
         flags[unit] = [word for word in words if word not in ("-fopenmp", "-Werror")]
-    return {unit: (list(files[unit]), flags[unit]) for unit in files}
+    programs = [*ROOT.glob("*/cpp/main.cpp"), *ROOT.glob("tests/fuzz/*.cpp")]  # built on their own
+    return {unit: (list(files[unit]), flags[unit]) for unit in files} | {
+        path: ([str(path)], flags[ROOT / "tests/cpp/cpp.cpp"]) for path in programs
+    }
 
 
 def check(joined: Path, files: list[str], flags: list[str]) -> bool:

@@ -42,11 +42,11 @@ optim::State state_from(const py::dict& stored, const optim::Rule& rule, const T
 }
 
 using Item = std::tuple<Tensor, Tensor, py::dict>;  // weight, gradient, state
-using Group = std::pair<py::dict, std::vector<Item>>;
+using ParameterGroup = std::pair<py::dict, std::vector<Item>>;
 
-Tensor step(const std::string& kind, const std::vector<Group>& groups, double max_gradient_norm,
-            const OptionalTensor& gradient_scale, const OptionalTensor& skip,
-            const std::optional<py::function>& sum_over_shards) {
+Tensor step(const std::string& kind, const std::vector<ParameterGroup>& groups,
+            double max_gradient_norm, const OptionalTensor& gradient_scale,
+            const OptionalTensor& skip, const std::optional<py::function>& sum_over_shards) {
   std::vector<optim::Rule> rules;
   rules.reserve(groups.size());  // slots point into it
   std::vector<optim::Slot> slots;

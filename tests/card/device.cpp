@@ -16,6 +16,8 @@
 #include "lambent/tensor/device.h"
 
 namespace stand_in {
+// torch finds a device through objects that register themselves as the library loads.
+// NOLINTBEGIN(bugprone-throwing-static-initialization)
 namespace {
 
 const c10::Device kCard(kType, 0);
@@ -74,7 +76,7 @@ class Memory final : public c10::DeviceAllocator {
   static void release(void* context) {
     const std::unique_ptr<Block> block(static_cast<Block*>(context));
     const uint8_t* end = block->data + block->size;
-    if (std::count(end, end + kMargin, kFill) != kMargin) std::abort();
+    if (!std::all_of(end, end + kMargin, [](uint8_t byte) { return byte == kFill; })) std::abort();
     const std::scoped_lock lock(block->owner->mutex_);
     block->owner->used_ -= block->size;
     block->owner->sizes_.erase(block->data);
@@ -183,6 +185,7 @@ C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard)
 }();
 
 }  // namespace
+// NOLINTEND(bugprone-throwing-static-initialization)
 
 bool is_pinned(const void* data) { return pinned_memory.holds(data); }
 

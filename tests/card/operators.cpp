@@ -73,7 +73,7 @@ const Tensor& resize(const Tensor& x, at::IntArrayRef sizes,
                      std::optional<at::MemoryFormat> /*format*/) {
   Tensor same = x;
   if (x.sizes() != sizes) set_to(same, empty(sizes, x.scalar_type(), {}, {}, {}, {}));
-  return x;
+  return x;  // NOLINT(bugprone-return-const-ref-from-parameter): the operator's signature
 }
 
 Tensor copy_from(const Tensor& from, const Tensor& to, bool non_blocking) {

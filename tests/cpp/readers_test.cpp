@@ -28,17 +28,20 @@ std::string damaged(std::string bytes, std::mt19937& random) {
   return bytes;
 }
 
+/// Any exception but ours fails the test.
+void expect_one_line_at_most(const SampleFiles& files, size_t sample, const std::string& bytes) {
+  SCOPED_TRACE(bytes);
+  const std::string message = files.read(sample, bytes);
+  EXPECT_EQ(message.find('\n'), std::string::npos) << message;
+}
+
 TEST(Readers, AnyDamageGivesAResultOrOneLine) {
   const SampleFiles files(Path(testing::TempDir()) / "lambent-readers");
   std::mt19937 random(0);  // NOLINT(*-random-generator-seed)
   for (size_t sample = 0; sample < files.count(); ++sample) {
     ASSERT_EQ(files.read(sample, files.sound(sample)), "");
-    for (int trial = 0; trial < 400; ++trial) {
-      const std::string bytes = damaged(files.sound(sample), random);
-      std::string message;
-      ASSERT_NO_THROW(message = files.read(sample, bytes)) << bytes;
-      ASSERT_EQ(message.find('\n'), std::string::npos) << message;
-    }
+    for (int trial = 0; trial < 400; ++trial)
+      expect_one_line_at_most(files, sample, damaged(files.sound(sample), random));
   }
 }
 

@@ -45,7 +45,7 @@ bool has_bf16_arithmetic(at::Device device) {
 }
 
 at::ScalarType compute_type_for(const std::string& option, bool fast_bf16) {
-  return (option == "auto" ? fast_bf16 : option == "bf16") ? at::kBFloat16 : at::kFloat;
+  return option == "bf16" || (option == "auto" && fast_bf16) ? at::kBFloat16 : at::kFloat;
 }
 
 const kernels::CardTable* card_kernels(at::Device device) {

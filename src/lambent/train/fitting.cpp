@@ -24,7 +24,7 @@ int64_t free_on_the_card(const Group& world, int64_t on_this_machine) {
   at::accelerator::emptyCache();
   world.barrier();
   const size_t free = at::accelerator::getMemoryInfo(at::accelerator::getDeviceIndex()).first;
-  const int64_t cards = at::accelerator::deviceCount();
+  const auto cards = static_cast<uint8_t>(at::accelerator::deviceCount());
   return static_cast<int64_t>(free) /
          (world.device().is_cpu() ? ceil_div(on_this_machine, cards) : 1);
 }

@@ -17,11 +17,12 @@ LAMBENT_INLINE bool skips(const Updates& updates) {
 
 /// The last tensor that starts at or before this block's chunk. Those before it may be empty.
 LAMBENT_INLINE const Update& owner_of_chunk(const Updates& updates) {
+  const int64_t chunk = blockIdx.x;
   Range among{0, updates.count};
   while (among.size() > 1) {
     const int64_t middle = (among.begin + among.end) / 2;
-    among = updates.all[middle].first_chunk <= blockIdx.x ? Range{middle, among.end}
-                                                          : Range{among.begin, middle};
+    among = updates.all[middle].first_chunk <= chunk ? Range{middle, among.end}
+                                                     : Range{among.begin, middle};
   }
   return updates.all[among.begin];
 }

@@ -31,6 +31,20 @@ class RowDropout {
   Words columns_;
 };
 
+/// Stores residual + gate dropout(x), unless that is x, and returns its sum in each lane.
+LAMBENT_INLINE Floats add_inputs(const Norm& args, int64_t row) {
+  const int64_t start = row * args.width;
+  const RowDropout drop(args, row);
+  Floats total{};
+  for_each_vector(args.width, [&](int64_t i, auto lanes) {
+    Floats x = drop(load(args.x, start + i, lanes), i);
+    if (args.gate != nullptr) x *= load(args.gate + i, lanes);
+    if (args.residual) x += load(args.residual, start + i, lanes);
+    total += args.sum ? store(args.sum, start + i, x, lanes) : x;
+  });
+  return total;
+}
+
 LAMBENT_ROW void norm_row(const Norm args, int64_t row) {
   const int64_t start = row * args.width;
   const auto width = static_cast<float>(args.width);
@@ -42,14 +56,7 @@ LAMBENT_ROW void norm_row(const Norm args, int64_t row) {
     variance = args.statistics[2 * row + 1];
     wait_for_team();  // before they are overwritten
   } else {
-    const RowDropout drop(args, row);
-    Floats total{};
-    for_each_vector(args.width, [&](int64_t i, auto lanes) {
-      Floats x = drop(load(args.x, start + i, lanes), i);
-      if (args.gate != nullptr) x *= load(args.gate + i, lanes);
-      if (args.residual) x += load(args.residual, start + i, lanes);
-      total += args.sum ? store(sum, start + i, x, lanes) : x;
-    });
+    const Floats total = add_inputs(args, row);
     mean = args.centred && args.normalises ? sum_lanes(total) / width : 0;
     Floats squares{};
     for_each_vector(args.normalises ? args.width : 0, [&](int64_t i, auto lanes) {

@@ -100,8 +100,8 @@ LAMBENT_ROW double set_rate(Update& update, SquareSums sums) {
     const Trust& t = update.trust;
     const double weight = ::sqrt(sums.weight);
     ratio = t.coefficient * weight / (::sqrt(sums.update) + t.decay * weight + t.eps);
-    if (ratio < t.least) ratio = t.least;
-    if (ratio > t.most) ratio = t.most;
+    ratio = ratio < t.least ? t.least : ratio;  // unlike fmax, it lets NaN through
+    ratio = ratio > t.most ? t.most : ratio;
   }
   const double before = update.lr_in_momentum ? update.lr * ratio : ratio;
   const double after = update.lr_in_momentum ? 1 : update.lr;
