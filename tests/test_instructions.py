@@ -73,6 +73,7 @@ def test_each_form_of_a_conversation_gives_one_score(tmp_path):
     question, answer = CHATS[0]
     pyarrow.parquet.write_table(pyarrow.table({"messages": CHATS[:1]}), tmp_path / "d.parquet")
     forms = [
+        {"messages": [question | {"role": "User"}, answer | {"role": " ASSISTANT"}]},
         {"messages": CHATS[0], "text": "ignored"},
         {"prompt": question["content"], "completion": answer["content"]},
         {"prompt": [question], "completion": [answer]},
@@ -81,7 +82,7 @@ def test_each_form_of_a_conversation_gives_one_score(tmp_path):
     scores = [
         lambent.evaluate(model=tmp_path / "in", data=f) for f in [*files, tmp_path / "d.parquet"]
     ]
-    assert scores == [scores[0]] * 4
+    assert scores == [scores[0]] * 5
 
 
 def test_without_a_template_the_completion_follows_the_prompt(tmp_path):

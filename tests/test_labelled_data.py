@@ -114,6 +114,7 @@ def labelled(path, labels):
     [
         (["b", "a", " b"], ["a", "b"]),
         ([10, 2, 1.0, "2"], ["1", "2", "10"]),
+        (["a", "A"], ["A", "a"]),
         ([1, -1], ["-1", "1"]),
         ([True, False], ["false", "true"]),
     ],
@@ -133,6 +134,8 @@ def test_a_new_head_takes_the_datas_classes(tmp_path, labels, classes):
         ([0, 1, None], [0], "d.jsonl, line 3: the label is missing"),
         ([0, 0.5], [0], "d.jsonl, line 2: the label must be a class's name or number"),
         ([1, 2], [1, 0], 'e.jsonl, line 2: the label "0" is not one of'),
+        (["good", "bad", "GOOD"], ["bad"], 'line 3: the label "GOOD" is nearly "good" of .*line 1'),
+        (["good", "bad", "bad."], ["bad"], 'line 3: the label "bad." is nearly "bad"'),
         (["a", "a"], ["a"], "needs two classes or more"),
     ],
 )

@@ -17,6 +17,13 @@ def found_in(source: Source) -> bool:
     return "messages" in fields or fields >= {"prompt", "completion"}
 
 
+def _tidied(message: Message) -> Message:
+    # Parquet gives each message the keys of all others.
+    kept = {k: v for k, v in message.items() if v is not None or k == "content"}
+    role = message["role"].strip().lower()
+    return kept | {"role": role} if role in ("system", "user", "assistant", "tool") else kept
+
+
 def _listed(record: Record, field: str, role: str | None = None) -> list[Message]:
     if field not in record.fields:
         raise Error(f"{record.where}: there is no field {field!r}, nor 'messages'.")
@@ -30,8 +37,7 @@ def _listed(record: Record, field: str, role: str | None = None) -> list[Message
     for message in value:
         if not message.get("tool_calls"):
             Record(record.where, message).text("content")
-    # Parquet gives each message the keys of all others.
-    return [{k: v for k, v in m.items() if v is not None or k == "content"} for m in value]
+    return list(map(_tidied, value))
 
 
 def _messages(record: Record) -> tuple[list[Message], int]:

@@ -18,6 +18,7 @@ Ids read_tokenizer(const Path& file, Vocabulary& vocabulary) {
   for (const Json& entry : fields.raw("added_tokens")) {
     const Fields token(entry, file.string());
     const int64_t id = ids[token.get<std::string>("content")] = token.get<int64_t>("id");
+    require(id >= 0 && id < INT32_MAX, file.string(), ": a token's id cannot be ", id, ".");
     vocabulary.size = std::max(vocabulary.size, id + 1);
     if (token.get("special", false)) vocabulary.special.insert(id);
   }

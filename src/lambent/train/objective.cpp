@@ -29,6 +29,7 @@ Fitted fit_to_data(const models::TransformerConfig& stored, const std::vector<Pa
   std::vector<io::LabelFile> labels;
   for (const Path& file : files) labels.emplace_back(file);
   const Classes classes = new_head ? classes_in(labels) : named_after(stored.classes, labels);
+  if (classes != stored.classes) refuse_near_twins(labels);
   if (trains && !new_head) refuse_stray_numbers(classes, labels);
   require(classes.size() > 1, "a classifier needs two classes or more, but the data has only ",
           excerpt(classes), ".");
