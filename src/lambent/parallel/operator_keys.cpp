@@ -3,6 +3,8 @@
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/autocast_mode.h>
 
+#include <span>
+
 #include "lambent/tensor/autograd.h"
 
 namespace lambent::ops {
