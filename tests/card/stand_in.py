@@ -194,6 +194,12 @@ def _convolution(x, weight, bias, *settings):
     return _card(torch.convolution(*tensors, *settings), x.dtype)
 
 
+def _group_norm(x, weight, bias, *settings):
+    """torch 2.11's form for other devices fails on channels that come last."""
+    tensors = [None if y is None else _host(y) for y in (x, weight, bias)]
+    return tuple(_card(y, x.dtype) for y in torch.native_group_norm(*tensors, *settings))
+
+
 _library = torch.library.Library("aten", "IMPL")
 _KERNELS = {
     "_flash_attention_forward": _flash_forward,
@@ -206,4 +212,5 @@ _KERNELS = {
     "addmm.dtype_out": _widening_addmm,
     "mm.dtype_out": _widening_mm,
     "convolution_overrideable": _convolution,
+    "native_group_norm": _group_norm,
 }
