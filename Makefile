@@ -74,7 +74,7 @@ study: install
 
 # An editable install: Python changes show at once, and C++ changes after the next `make install`.
 install: .venv/with-build
-	@test -f $(BUILD)/src/lambent/liblambent.so || echo "The first build takes about 4 minutes on two cores."
+	@test -f $(BUILD)/src/lambent/liblambent.so || echo "The first build takes about 5 minutes on two cores."
 	pip install --quiet --no-build-isolation --no-deps --editable . -C build-dir=$(BUILD) \
 	  $(if $(TESTS),-C cmake.define.LAMBENT_TESTS=ON) $(if $(CI),$(CI_SETTINGS))
 
