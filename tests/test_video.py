@@ -7,6 +7,7 @@ import av
 import diffusers
 import numpy as np
 import pytest
+import skimage.data
 import torch
 from lambent.distributed import fork
 from lambent.native import core
@@ -20,6 +21,7 @@ from tiny_pipelines import FAMILIES, make_pipeline
 
 import lambent
 from lambent import cli
+from lambent.video import files
 
 COLOURS = {
     "red": (1, 0, 0),
@@ -88,6 +90,14 @@ def read(path):
         )
     with av.open(path) as file:
         return np.stack([frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)])
+
+
+def test_a_gif_of_a_large_photograph_is_as_close_as_pillows_own(tmp_path):
+    photo = skimage.data.astronaut()
+    files.write(photo[None], tmp_path / "a.gif", 8)
+    Image.fromarray(photo).save(tmp_path / "b.gif")
+    ours, theirs = (np.square(read(tmp_path / f"{n}.gif") - photo.astype(int)).mean() for n in "ab")
+    assert ours <= theirs
 
 
 @pytest.mark.parametrize(("name", "error"), [("a.npy", 0), ("a.gif", 1), ("a.mp4", 5)])

@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 from lambent.errors import Error
 
 Frames = NDArray[np.uint8]
+_MANY_COLOURS = 1 << 15
 
 
 def check_writable(path: Path) -> None:
@@ -32,13 +33,14 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def _in_256_colours(frame: Frames) -> Image.Image:
-    """Choosing them from all of a large frame's pixels would take ten times as long."""
-    stride = math.isqrt(frame.shape[0] * frame.shape[1] >> 15)
-    if stride < 2:
-        return Image.fromarray(frame).quantize()
-    palette = Image.fromarray(frame[::stride, ::stride]).quantize()
-    return Image.fromarray(frame).quantize(palette=palette, dither=Image.Dither.NONE)
+def _for_gif(frame: Frames) -> Image.Image:
+    """Pillow's own choice of palette is slow among very many colours."""
+    picture = Image.fromarray(frame)
+    stride = math.isqrt(picture.width * picture.height // _MANY_COLOURS)
+    if stride < 2 or picture.getcolors(_MANY_COLOURS):
+        return picture
+    palette = Image.fromarray(frame[::stride, ::stride]).quantize(method=Image.Quantize.FASTOCTREE)
+    return picture.quantize(palette=palette, dither=Image.Dither.NONE)
 
 
 def write(frames: Frames, path: Path, fps: int) -> None:
@@ -46,7 +48,7 @@ def write(frames: Frames, path: Path, fps: int) -> None:
         if path.suffix == ".npy":
             np.save(draft, frames)
         elif path.suffix == ".gif":
-            first, *rest = map(_in_256_colours, frames)
+            first, *rest = map(_for_gif, frames)
             first.save(draft, save_all=True, append_images=rest, duration=1000 / fps, loop=0)
         else:
             import av
