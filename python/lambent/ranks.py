@@ -104,9 +104,10 @@ def group_maker(device: torch.device, timeout: float) -> Callable[[list[list[int
     here = (socket.gethostname(), machine, *containers)
     dist.all_gather_object(places, (here, devices.identity(device)))
     machines, cards = zip(*places, strict=True)
+    a_card_each = _own_cards(list(cards))
 
     def backend_for(members: list[int]) -> str | None:
-        if _own_cards(list(cards)):
+        if a_card_each:
             return "nccl"
         if len({machines[rank] for rank in members}) == 1:
             return "lambent"
