@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <vector>
 
 #include "lambent/base/pool.h"
 
@@ -24,10 +25,19 @@ void run_tasks(int64_t count, size_t scratch_bytes, TaskFunction function, const
   // One allocation, so that the pool sees the same requests whatever the timing of the threads.
   const size_t share = (scratch_bytes + 127) / 128 * 128;
   const pool::Buffer scratch(share * workers);
-  std::atomic<int64_t> next = 0;
+  struct alignas(128) Queue {
+    std::atomic<int64_t> taken = 0;
+  };
+  std::vector<Queue> queues(workers);
   at::parallel_for(0, workers, 1, [&](int64_t worker, int64_t /*end*/) {
-    for (int64_t task = next++; task < count; task = next++) {
-      function(closure, task, scratch.as<std::byte>() + worker * share);
+    for (int64_t turn = 0; turn < workers; ++turn) {
+      const int64_t owner = (worker + turn) % workers;
+      const Range tasks = even_part(count, workers, owner);
+      std::atomic<int64_t>& taken = queues[owner].taken;
+      while (taken < tasks.size()) {
+        const int64_t task = tasks.begin + taken++;
+        if (task < tasks.end) function(closure, task, scratch.as<std::byte>() + worker * share);
+      }
     }
     // ATen's own kernels reconfigure the AMX tiles, which brgemm would not notice.
     at::native::cpublas::brgemm_release();

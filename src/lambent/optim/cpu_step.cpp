@@ -30,13 +30,13 @@ void append_chunks(std::vector<Chunk>& chunks, size_t tensor, int64_t size) {
 }
 
 template <class Body>
-void for_each_chunk(std::vector<Chunk>& chunks, bool backwards, const Body& body) {
+void for_each_chunk(std::vector<Chunk>& chunks, const Body& body) {
   int64_t elements = 0;
   for (const Chunk& chunk : chunks) elements += chunk.elements.size();
   const int64_t count = std::ssize(chunks);
   const int64_t tasks = std::min(count, ceil_div(elements, 2 * kChunk));
   kernels::parallel_tasks(tasks, [&](int64_t task) {
-    const Range mine = even_part(count, tasks, backwards ? tasks - 1 - task : task);
+    const Range mine = even_part(count, tasks, task);
     for (int64_t i = mine.begin; i < mine.end; ++i) body(chunks[i]);
   });
 }
@@ -46,7 +46,7 @@ void for_each_chunk(std::vector<Chunk>& chunks, bool backwards, const Body& body
 Tensor cpu_square_sums(const kernels::Table& table, const Tensors& tensors) {
   std::vector<Chunk> chunks;
   for (size_t i = 0; i < tensors.size(); ++i) append_chunks(chunks, i, tensors[i].numel());
-  for_each_chunk(chunks, /*backwards=*/false, [&](Chunk& chunk) {
+  for_each_chunk(chunks, [&](Chunk& chunk) {
     const kernels::Array values = ops::array(tensors[chunk.tensor]) + chunk.elements.begin;
     chunk.sums.update = table.square_sum(values, chunk.elements.size());
   });
@@ -76,7 +76,7 @@ Tensor cpu_step(const kernels::Table& table, std::span<const Slot> slots,
       append_chunks(chunks, end, slots[end].weight.numel());
       elements += slots[end].weight.numel();
     }
-    for_each_chunk(chunks, /*backwards=*/false, [&](Chunk& chunk) {
+    for_each_chunk(chunks, [&](Chunk& chunk) {
       chunk.sums = table.measure_update(updates[chunk.tensor], chunk.elements);
     });
     for (const Chunk& chunk : chunks) {
@@ -87,7 +87,7 @@ Tensor cpu_step(const kernels::Table& table, std::span<const Slot> slots,
     for (size_t i = begin; i < end; ++i) {
       ratios.data_ptr<double>()[i] = table.set_rate(updates[i], {sums[2 * i], sums[2 * i + 1]});
     }
-    for_each_chunk(chunks, /*backwards=*/true, [&](const Chunk& chunk) {
+    for_each_chunk(chunks, [&](const Chunk& chunk) {
       table.apply_update(updates[chunk.tensor], chunk.elements);
     });
   } while (end < slots.size());
