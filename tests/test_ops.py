@@ -90,6 +90,18 @@ def test_attention_puts_the_last_query_at_the_last_key(instruction_set, dtype, q
     )
 
 
+@DTYPES
+@pytest.mark.parametrize(("keys", "width"), [(1, 8), (16, 64), (37, 40), (700, 130)])
+@pytest.mark.parametrize(("causal", "window"), [(True, 0), (True, 21), (False, 0)])
+def test_attention_for_one_new_token(instruction_set, dtype, keys, width, causal, window):
+    inputs = [randn(2, h, n, width, dtype=dtype) for h, n in ((6, 1), (2, keys), (2, keys))]
+    assert_agree(
+        lambda *x: ops.attention(*x, causal, window=window, return_lse=True),
+        lambda *x: plain_attention(*x, causal, window),
+        inputs,
+    )
+
+
 def test_attention_follows_scores_that_keep_growing(instruction_set):
     q, k, v = (randn(1, 1, 400, 8) for _ in range(3))
     with torch.no_grad():
@@ -100,12 +112,12 @@ def test_attention_follows_scores_that_keep_growing(instruction_set):
     )
 
 
-@pytest.mark.parametrize("keys", [0, 3])
-def test_a_query_that_sees_no_key_gives_zeros(instruction_set, keys):
-    q, k, v = randn(1, 2, 80, 8), randn(1, 2, keys, 8), randn(1, 2, keys, 8)
+@pytest.mark.parametrize(("queries", "keys"), [(80, 0), (80, 3), (1, 0)])
+def test_a_query_that_sees_no_key_gives_zeros(instruction_set, queries, keys):
+    q, k, v = randn(1, 2, queries, 8), randn(1, 2, keys, 8), randn(1, 2, keys, 8)
     out, lse = ops.attention(q, k, v, return_lse=True)
-    assert out[:, :, : 80 - keys].eq(0).all()
-    assert lse[:, :, : 80 - keys].eq(-math.inf).all()
+    assert out[:, :, : queries - keys].eq(0).all()
+    assert lse[:, :, : queries - keys].eq(-math.inf).all()
     assert all(g.isfinite().all() for g in torch.autograd.grad(out.sum(), (q, k, v)))
 
 

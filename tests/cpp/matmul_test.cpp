@@ -40,8 +40,9 @@ void expect_product(int64_t m, int64_t n, int64_t k, unsigned form) {
 
 TEST_P(Matmul, MatchesFloat64OnOddShapesInEveryForm) {
   at::manual_seed(0);
-  const int64_t shapes[][3] = {{1, 9, 1},    {3, 70, 33}, {5, 1, 7},      {17, 65, 129},
-                               {130, 63, 2}, {9, 20, 0},  {33, 40, 3201}, {6, 2100, 1700}};
+  const int64_t shapes[][3] = {{1, 9, 1},      {3, 70, 33},   {5, 1, 7},      {17, 65, 129},
+                               {130, 63, 2},   {9, 20, 0},    {33, 40, 3201}, {6, 2100, 1700},
+                               {150, 900, 31}, {40, 1000, 9}, {2, 1030, 300}};
   for (const auto& [m, n, k] : shapes) {
     for (unsigned form = 0; form < 16; ++form) expect_product(m, n, k, form);
   }

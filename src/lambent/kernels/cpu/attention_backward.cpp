@@ -172,9 +172,7 @@ class Backward {
               load(out_gradient.values, (first + query) * out_gradient.stride + i, lanes);
         });
       }
-      transpose(products);
-      Floats delta{};
-      for (const Floats part : products) delta += part;
+      Floats delta = sums_of_each(products);
       if (gradients_.log_sum_exp != nullptr) {
         delta -= load(gradients_.log_sum_exp + block.index() + first, queries);
       }

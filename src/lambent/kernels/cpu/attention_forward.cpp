@@ -125,6 +125,8 @@ class Forward {
 }  // namespace
 
 void attention(const Attention& args) {
+  if (args.length == 1 && !args.accumulate && args.dropout.token_keys == nullptr)
+    return attention_for_one_query(args);
   with_attention_form(args, [&]<bool Pairs, bool Drops>() {
     const int64_t capacity = most_keys(args);
     Carver measure;

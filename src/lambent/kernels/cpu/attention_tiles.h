@@ -66,13 +66,17 @@ class QueryBlock {
     }
   }
 
-  /// body(first, count) for each block of keys in sight. Counts are whole vectors, which bounds
-  /// the number of tile shapes.
+  Range keys_in_sight() const {
+    return {larger(0, position_ - args_.window + 1),
+            smaller(document_.keys, position_ + count_ + reach())};
+  }
+
+  /// body(first, count) for each block of those. Counts are whole vectors, which bounds the number
+  /// of tile shapes.
   template <class Body>
   void for_each_key_block(const Body& body) const {
-    const int64_t begin = larger(0, position_ - args_.window + 1) / kKeyBlock * kKeyBlock;
-    const int64_t end = smaller(document_.keys, position_ + count_ + reach());
-    for (int64_t first = begin; first < end; first += kKeyBlock) {
+    const auto [begin, end] = keys_in_sight();
+    for (int64_t first = begin / kKeyBlock * kKeyBlock; first < end; first += kKeyBlock) {
       body(first, round_up(smaller(kKeyBlock, end - first), kLanes));
     }
   }

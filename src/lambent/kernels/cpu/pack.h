@@ -45,6 +45,12 @@ struct Source {
       if (Inside) return wanted;
       return at_row < rows ? smaller(wanted, columns - at_column) : 0;
     };
+    // A chip's own prefetcher does not follow short reads from many rows.
+    if constexpr (Inside) {
+      constexpr int64_t kRows = Pairs && SumsRows ? 2 : 1, kColumns = Pairs && !SumsRows ? 2 : 1;
+      for (int64_t i = 0; i < kRows; ++i)
+        prefetch(values, ((row + kLanes) * kRows + i) * stride + column * kColumns);
+    }
     if constexpr (!Pairs) {
       return as<Words>(load(values, row * stride + column, present(row, column, kLanes)));
     } else if constexpr (SumsRows) {

@@ -101,6 +101,13 @@ LAMBENT_INLINE Vector load_bytes(const void* from, int64_t bytes = sizeof(Vector
 
 template <class Vector>
 LAMBENT_INLINE void store_bytes(void* to, Vector vector, int64_t bytes = sizeof(Vector)) {
+#ifdef __AVX512F__
+  if (bytes != sizeof(Vector)) {
+    __m512i wide{};
+    std::memcpy(&wide, &vector, sizeof(Vector));
+    return _mm512_mask_storeu_epi8(to, (uint64_t{1} << bytes) - 1, wide);
+  }
+#endif
   std::memcpy(to, &vector, bytes);
 }
 
@@ -151,6 +158,11 @@ LAMBENT_INLINE Floats store(Array to, int64_t index, Floats x, int64_t lanes) {
   const Halves rounded = to_bf16(x);
   store_bytes(static_cast<uint16_t*>(to.data) + index, rounded, 2 * lanes);
   return from_bf16(rounded);
+}
+
+/// A hint, which may point outside the array.
+LAMBENT_INLINE void prefetch(Array x, int64_t index) {
+  __builtin_prefetch(static_cast<const char*>(x.data) + index * (x.bf16 ? 2 : 4));
 }
 
 LAMBENT_INLINE void add_to(float* to, Floats x, int64_t lanes) {
@@ -236,6 +248,17 @@ LAMBENT_INLINE void transpose(Vector (&rows)[kLanes]) {
 #pragma GCC unroll 16
     for (int64_t row = 0; row < kLanes; ++row) rows[row] = zipped[row];
   }
+}
+
+/// Lane i is the sum of the lanes of rows[i]. It overwrites the rows.
+LAMBENT_INLINE Floats sums_of_each(Floats (&rows)[kLanes]) {
+#pragma GCC unroll 4
+  for (int64_t half = kLanes / 2; half > 0; half /= 2) {
+#pragma GCC unroll 8
+    for (int64_t row = 0; row < half; ++row)
+      rows[row] = zip_low(rows[row], rows[row + half]) + zip_high(rows[row], rows[row + half]);
+  }
+  return rows[0];
 }
 
 }  // namespace lambent::kernels::LAMBENT_ISA

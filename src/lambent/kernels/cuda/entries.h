@@ -1,20 +1,12 @@
 #pragma once
 
-// kernels.h has the contracts.
+// The kernels for a card alone.
 
-#include "lambent/kernels/kernels.h"
+#include "lambent/kernels/formulas/entries.h"
 
 namespace lambent::kernels::cuda {
 
 const CardTable* table();
-
-void norm(const Norm& args);
-void norm_backward(const Norm& args, const NormGradients& gradients);
-void activate(const Activate& args);
-void activate_backward(const Activate& args, const ActivateGradients& gradients);
-void rotate(const Rotate& args);
-void cross_entropy(const CrossEntropy& args);
-void sum_rows(const SumRows& args);
 
 void square_sums(const Updates& updates);
 void measure_updates(const Updates& updates);

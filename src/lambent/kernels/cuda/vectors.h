@@ -131,6 +131,9 @@ LAMBENT_INLINE Floats store(Array to, int64_t index, Floats x, int64_t lanes) {
   return from_bf16(rounded);
 }
 
+/// A card hides its latency behind other warps instead.
+LAMBENT_INLINE void prefetch(Array /*x*/, int64_t /*index*/) {}
+
 LAMBENT_INLINE void add_to(float* to, Floats x, int64_t lanes) {
   store(to, load(to, lanes) + x, lanes);
 }

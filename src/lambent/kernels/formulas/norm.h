@@ -62,6 +62,9 @@ LAMBENT_ROW void norm_row(const Norm args, int64_t row) {
     for_each_vector(args.normalises ? args.width : 0, [&](int64_t i, auto lanes) {
       const Floats centred = first_lanes(load(sum, start + i, lanes) - mean, lanes);
       squares += centred * centred;
+      // This pass reads only the cache, so memory is free to bring the next row.
+      prefetch(args.x, start + args.width + i);
+      prefetch(args.out, start + i);
     });
     variance = sum_lanes(squares) / width;
   }
@@ -106,6 +109,7 @@ LAMBENT_ROW void norm_backward_row(const Norm args, const NormGradients gradient
       const Floats gradient = weighted(given, i, lanes);
       total += gradient;
       along += gradient * y;
+      prefetch(gradients.x, start + i);
       if (gradients.weight != nullptr) add_to(sums + i, given * y, lanes);
       if (gradients.bias != nullptr) add_to(sums + args.width + i, given, lanes);
     });
@@ -130,6 +134,8 @@ LAMBENT_ROW void norm_backward_row(const Norm args, const NormGradients gradient
       gradient *= load(args.gate + i, lanes);
     }
     store(gradients.x, start + i, drop(gradient, i), lanes);
+    prefetch(gradients.out, start + args.width + i);
+    prefetch(sum, start + args.width + i);
   });
 }
 
