@@ -82,32 +82,6 @@ Tensor room_for_logits(const Tensor& x, int64_t tokens, int64_t classes) {
       .narrow(1, 0, classes);
 }
 
-/// The mean loss. With so few tokens that the logits are smaller than the weight's gradient, their
-/// gradient is what is kept for the backward pass.
-Tensor loss_of_few_tokens(const Tensor& x, const Tensor& weight, const Tensor& labels) {
-  const int64_t tokens = x.size(0);
-  const Tensor typed = dense(weight, x.scalar_type());
-  const Tensor logits = room_for_logits(x, tokens, weight.size(0));
-  const Tensor results = pooled_empty({tokens, 4}, x.options().dtype(at::kDouble));
-  matmul_into(logits, x, typed.t());
-  const Tensor slopes = softmax_rows(logits, labels, results, 1, x.scalar_type(), {});
-  const auto backward = [tokens, wanted = std::array{wants_gradient(x), wants_gradient(weight)},
-                         dtype = c10::promoteTypes(x.scalar_type(), weight.scalar_type())](
-                            const Tensors& saved, const Tensors& given) {
-    const Tensor scaled = saved[2] * (given[0] / tokens);
-    Tensors of(2);
-    if (wanted[0])
-      matmul_into(of[0] = pooled_empty(saved[0].sizes(), scaled.options()), scaled, saved[1]);
-    if (wanted[1]) {
-      of[1] = pooled_empty(saved[1].sizes(), scaled.options().dtype(dtype));
-      matmul_into(of[1], scaled.t(), saved[0]);
-    }
-    return of;
-  };
-  const Tensor loss = (results.select(1, kLogSum) - results.select(1, kTarget)).mean();
-  return attach_backward({x, weight}, {loss.to(logits.dtype())}, {x, typed, slopes}, backward)[0];
-}
-
 /// The same on all members of the group.
 int64_t chunk_tokens(at::Device device, int64_t all_classes, const Group& group) {
   if (!is_card(device)) return kHeadChunkTokens;
@@ -126,71 +100,30 @@ TokenLosses head_losses(const Tensor& x, const Tensor& weight, const Tensor& lab
   const int64_t classes = weight.size(0);
   const auto wide = x.options().dtype(sum_type(x));
   const Tensor results = pooled_empty({tokens, 4}, wide.dtype(at::kDouble));
-  const bool differentiate = gradients.x.defined() || gradients.weight.defined();
+  const bool differentiate =
+      gradients.x.defined() || gradients.weight.defined() || gradients.logits;
   if (tokens == 0 && gradients.weight.defined() && !gradients.accumulate) gradients.weight.zero_();
 
   const int64_t most = chunk_tokens(x.device(), split.all_classes.value_or(classes), split.group);
-  const Tensor targets = dense(labels - split.first);
+  const Tensor targets = dense(split.first == 0 ? labels : labels - split.first);
   const Tensor buffer = room_for_logits(x, std::min(tokens, most), classes);
+  Tensor slopes;
   for (int64_t first = 0; first < tokens; first += most) {
     const int64_t count = std::min(most, tokens - first);
     const auto chunk = [&](const Tensor& all) { return all.narrow(0, first, count); };
     const Tensor logits = buffer.narrow(0, 0, count);
     matmul_into(logits, chunk(x), weight.t(), /*accumulate=*/false, bias);
-    const Tensor slopes =
-        softmax_rows(logits, chunk(targets), chunk(results),
-                     differentiate ? std::optional(gradients.scale) : std::nullopt, x.scalar_type(),
-                     split.group);
+    slopes = softmax_rows(logits, chunk(targets), chunk(results),
+                          differentiate ? std::optional(gradients.scale) : std::nullopt,
+                          x.scalar_type(), split.group);
     if (gradients.bias.defined() && classes > 0) gradients.bias.add_(sum_rows(slopes));
     if (gradients.x.defined()) matmul_into(chunk(gradients.x), slopes, weight);
     if (gradients.weight.defined()) {
       matmul_into(gradients.weight, slopes.t(), chunk(x), gradients.accumulate || first > 0);
     }
   }
-  return {results.select(1, kLogSum) - results.select(1, kTarget), results.select(1, kHit)};
-}
-
-Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& labels,
-                            int64_t ignore_index) {
-  require(
-      x.dim() > 0 && weight.dim() == 2 && x.size(-1) == weight.size(1) &&
-          labels.sizes() == x.sizes().slice(0, x.dim() - 1),
-      "linear_cross_entropy: expected x [..., width], weight [classes, width] and labels [...]; "
-      "got ",
-      x.sizes(), ", ", weight.sizes(), " and ", labels.sizes(), ".");
-  require(x.is_floating_point() && labels.scalar_type() == at::kLong,
-          "linear_cross_entropy: x must be floating-point and labels int64; got ", x.dtype(),
-          " and ", labels.dtype(), ".");
-  require_one_device({x, weight, labels});
-  const Tensor rows = (labels.flatten() != ignore_index).nonzero().squeeze(1);
-  const Tensor targets = labels.flatten().index_select(0, rows);
-  const Tensor invalid = targets.masked_select((targets < 0) | (targets >= weight.size(0)));
-  if (invalid.numel() > 0) {
-    fail("linear_cross_entropy: the label ", invalid[0].item<int64_t>(), " is outside the ",
-         weight.size(0), " classes.");
-  }
-  const Tensor labelled = x.reshape({-1, x.size(-1)}).index_select(0, rows);
-
-  const bool few = rows.numel() > 0 && rows.numel() <= std::min(kHeadChunkTokens, x.size(-1));
-  if (few && x.scalar_type() != at::kHalf) return loss_of_few_tokens(labelled, weight, targets);
-  // Gradients are kept in fp32 and unscaled: in fp16 they would underflow before a loss scale came.
-  const auto wide = x.options().dtype(sum_type(x));
-  const HeadGradients gradients{
-      .x = wants_gradient(labelled) ? pooled_empty(labelled.sizes(), wide) : Tensor(),
-      .weight = wants_gradient(weight) ? pooled_empty(weight.sizes(), wide) : Tensor()};
-  const int64_t count = std::max<int64_t>(rows.numel(), 1);
-  const Tensor losses =
-      head_losses(labelled, dense(weight, x.scalar_type()), targets, gradients).losses;
-  const auto backward = [count](const Tensors& saved, const Tensors& given) {
-    Tensors result;
-    for (const Tensor& part : saved) {
-      result.push_back(part.defined() ? pooled_copy(part, part.scalar_type()).mul_(given[0] / count)
-                                      : part);
-    }
-    return result;
-  };
-  return attach_backward({labelled, weight}, {(losses.sum() / count).to(wide)},
-                         {gradients.x, gradients.weight}, backward)[0];
+  return {results.select(1, kLogSum) - results.select(1, kTarget), results.select(1, kHit),
+          gradients.logits ? slopes : Tensor()};
 }
 
 }  // namespace lambent::ops

@@ -18,11 +18,13 @@ struct HeadGradients {
   Tensor weight;            ///< fp32
   bool accumulate = false;  ///< into `weight`
   Tensor bias;              ///< fp32; added to
+  bool logits = false;      ///< return their gradient; for one chunk at most
 };
 
 struct TokenLosses {
-  Tensor losses;  ///< [tokens], fp64
-  Tensor hits;    ///< [tokens], 1 where the label was the likeliest class
+  Tensor losses;     ///< [tokens], fp64
+  Tensor hits;       ///< [tokens], 1 where the label was the likeliest class
+  Tensor of_logits;  ///< if it was asked for, in the type of x
 };
 
 /// Each member of the group has the same tokens and the next classes, perhaps none. All get the
