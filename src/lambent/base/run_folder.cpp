@@ -93,6 +93,7 @@ RunFolder::RunFolder(const TrainOptions& resolved, const std::string& identity)
   check(resolved);
   if (holds_a_run(path_)) {
     check_identity(identity, std::string(MappedFile(path_ / kIdentity).text()), path_);
+    for (const Path& parent : {path_, path_ / "checkpoints"}) PartialFolder::clear_away_all(parent);
   } else {
     replace_file(path_ / kIdentity, identity);
   }

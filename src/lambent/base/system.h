@@ -71,8 +71,7 @@ void write_file(const Path& path, std::string_view bytes);
 /// The same, so that the old file or the new survives a kill or a power cut, whole.
 void replace_file(const Path& path, std::string_view bytes);
 
-/// A folder that is filled under a hidden name, and appears whole or not at all. A parent folder
-/// has one at a time, so that the next one clears away what a killed writer left.
+/// A folder that is filled under a hidden name, and appears whole or not at all.
 class PartialFolder {
  public:
   /// A name of its own, since an NFS client may go on taking an old name to the renamed folder.
@@ -81,6 +80,8 @@ class PartialFolder {
   }
   /// Deletes a folder so that it is never seen half gone.
   static void discard(const Path& folder);
+  /// Deletes what killed writers left in a folder in which no one else is writing.
+  static void clear_away_all(const Path& parent);
 
   explicit PartialFolder(Path destination);
   PartialFolder(const PartialFolder&) = delete;

@@ -141,11 +141,16 @@ void PartialFolder::discard(const Path& folder) {
   if (rename(folder.c_str(), bin.path().c_str()) != 0) fail_on("delete", folder);
 }
 
-PartialFolder::PartialFolder(Path destination) : destination_(std::move(destination)) {
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator(path().parent_path(), error)) {
+void PartialFolder::clear_away_all(const Path& parent) {
+  std::error_code absent;
+  for (const auto& entry : std::filesystem::directory_iterator(parent, absent)) {
     if (entry.path().filename().string().starts_with(kPrefix)) remove_all(entry.path());
   }
+}
+
+PartialFolder::PartialFolder(Path destination) : destination_(std::move(destination)) {
+  std::error_code error;
+  remove_all(path());  // a killed writer's
   create_directories(path(), error);
   if (error) fail_on("create", path(), error.value());
 }
