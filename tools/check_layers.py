@@ -15,7 +15,7 @@ LEVELS = [
     {"ops"},
     {"state", "reuse"},
     {"optim", "parallel"},
-    {"nn"},
+    {"nn", "operators"},
     {"models"},
     {"engine", "video"},
     {"plan"},

@@ -18,9 +18,8 @@ int64_t task_count(int64_t items, int64_t item_size);
 using TaskFunction = void (*)(const void* closure, int64_t task, std::byte* scratch);
 void run_tasks(int64_t count, size_t scratch_bytes, TaskFunction function, const void* closure);
 
-/// Calls body(task, scratch) for each task. Each thread has `scratch_bytes` of its own. It starts
-/// on its even share of the tasks, whose data the last kernel left in its cache, and then helps
-/// out.
+/// Calls body(task, scratch) for each task. A thread has `scratch_bytes` of its own. It starts on
+/// its even share of the tasks, whose data the last kernel left in its cache, and then helps out.
 template <class Body>
 void parallel_tasks(int64_t count, size_t scratch_bytes, const Body& body) {
   const auto call = [](const void* closure, int64_t task, std::byte* scratch) {

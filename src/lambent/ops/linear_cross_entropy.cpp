@@ -36,8 +36,7 @@ Tensor mean_of(const Tensor& losses, const Tensor& x) {
   return (losses.sum() / std::max<int64_t>(x.size(0), 1)).to(sum_type(x));
 }
 
-/// Takes both gradients now, in fp32 and unscaled: in fp16 they would underflow before a loss scale
-/// came.
+/// Takes both gradients now, in fp32 and unscaled: fp16 would underflow before a loss scale came.
 Tensor keeping_gradients(const Tensor& x, const Tensor& weight, const Tensor& labels) {
   const auto room = [wide = x.options().dtype(sum_type(x))](const Tensor& input) {
     return wants_gradient(input) ? pooled_empty(input.sizes(), wide) : Tensor();

@@ -2,14 +2,12 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
-#include <ATen/ops/cat.h>
-#include <ATen/ops/layer_norm.h>
-#include <ATen/ops/rms_norm.h>
 
 #include <algorithm>
 
 #include "lambent/base/error.h"
 #include "lambent/mesh/collectives.h"
+#include "lambent/ops/plain_norm.h"
 #include "lambent/tensor/autograd.h"
 #include "lambent/tensor/kernel_arguments.h"
 
@@ -17,17 +15,6 @@ namespace lambent::ops {
 namespace {
 
 using kernels::Phase;
-
-bool is_split(const NormOptions& options) {
-  return options.group != nullptr && !options.group->alone();
-}
-
-/// From means over the `features` here to means over all.
-Tensor whole_mean(const Tensor& means, int64_t features, const NormOptions& options) {
-  if (!is_split(options)) return means;
-  return all_reduce(means * (static_cast<double>(features) / static_cast<double>(options.width)),
-                    *options.group);
-}
 
 /// From each rank's [rows, 2] of means and variances to those of whole rows, in one collective.
 /// Each variance is about its own mean, so nothing cancels.
@@ -54,67 +41,6 @@ void run_phases(kernels::Norm args, const NormOptions& options, const auto& kern
   kernel(args);
 }
 
-/// What multiplies or is added to each row: undefined, one vector, or one for each segment.
-struct Vectors {
-  Tensor weight, bias, gate;
-
-  bool by_segment() const {
-    return std::ranges::any_of(std::array{&weight, &bias, &gate},
-                               [](const Tensor* x) { return x->defined() && x->dim() == 2; });
-  }
-};
-
-Tensor add_residual(const Tensor& x, const Tensor& residual, const Dropout& dropout) {
-  if (!residual.defined()) return dropout(x);
-  return (residual + (dropout.on() ? dropout(x.to(sum_type(x))) : x)).to(residual.scalar_type());
-}
-
-/// normalised(x) * weight + bias, in the type of x, for vectors that all rows share.
-Tensor normalise(Tensor x, const Tensor& weight, const Tensor& bias, const NormOptions& options) {
-  const auto typed = [&](const Tensor& vector) {
-    return vector.defined() ? std::optional(vector.to(x.scalar_type())) : std::nullopt;
-  };
-  if (options.normalises && !is_split(options)) {  // a card has these as one kernel each
-    if (options.centred)
-      return at::layer_norm(x, {x.size(-1)}, typed(weight), typed(bias), options.eps);
-    x = at::rms_norm(x, {x.size(-1)}, typed(weight), options.eps);
-    return bias.defined() ? x + bias : x;
-  }
-  const auto mean = [&](const Tensor& z) {
-    return whole_mean(z.mean(-1, /*keepdim=*/true), z.size(-1), options);
-  };
-  if (options.normalises && options.centred) x = x - mean(x);
-  if (options.normalises) x = x * (mean(x.square()) + options.eps).rsqrt();
-  if (weight.defined()) x = x * weight;
-  return bias.defined() ? x + bias : x;
-}
-
-NormResult plain_norm(const Tensor& x, const Tensor& residual, const Vectors& v,
-                      const NormOptions& options) {
-  const Tensor sum = add_residual(v.gate.defined() ? x * v.gate : x, residual, options.dropout);
-  const Tensor y = normalise(sum.to(sum_type(sum)), v.weight, v.bias, options);
-  return {y.to(options.dtype.value_or(x.scalar_type())), sum};
-}
-
-NormResult plain_norm_by_segment(const Tensor& x, const Tensor& residual, const Vectors& v,
-                                 const NormOptions& options) {
-  const auto cut = [&](const Tensor& all) {
-    return all.defined() ? all.flatten(0, -2).split_with_sizes(options.segments)
-                         : Tensors(options.segments.size());
-  };
-  const Tensors xs = cut(x);
-  const Tensors residuals = cut(residual);
-  Tensors outs, sums;
-  for (int64_t i = 0; i < std::ssize(xs); ++i) {
-    const auto own = [i](const Tensor& all) { return all.defined() ? all[i] : all; };
-    const auto [out, sum] =
-        plain_norm(xs[i], residuals[i], {own(v.weight), own(v.bias), own(v.gate)}, options);
-    outs.push_back(out);
-    sums.push_back(sum);
-  }
-  return {at::cat(outs).view(x.sizes()), residual.defined() ? at::cat(sums).view(x.sizes()) : x};
-}
-
 /// Rows that share their vectors.
 struct Segment {
   int64_t index, first, rows, width;
@@ -124,7 +50,7 @@ struct Segment {
     return floats(x) + (x.defined() && x.dim() == 2 ? index * width : 0);
   }
 
-  kernels::Norm arguments(const Tensor& x, const Tensor& sum, const Vectors& v,
+  kernels::Norm arguments(const Tensor& x, const Tensor& sum, const NormVectors& v,
                           const Tensor& statistics, const NormOptions& options) const {
     return {.rows = rows,
             .width = width,
@@ -151,7 +77,7 @@ Tensor widened(const Tensor& vector, const Tensor& gate) {
 Tensor like(const Tensor& x) { return x.defined() ? pooled_empty(x.sizes(), x.options()) : x; }
 
 /// Checks the vectors too.
-std::vector<Segment> segments_of(int64_t rows, int64_t width, const Vectors& v,
+std::vector<Segment> segments_of(int64_t rows, int64_t width, const NormVectors& v,
                                  const NormOptions& options) {
   std::vector<Segment> segments;
   int64_t first = 0;
@@ -181,21 +107,20 @@ NormResult norm(const Tensor& x, const Tensor& residual, const Tensor& weight, c
   const int64_t rows = x.numel() / width;
   require(residual.defined() ? residual.sizes() == x.sizes() : !gate.defined(),
           "norm: the residual must have the shape of x, ", x.sizes(), ".");
-  const Vectors given_vectors{widened(weight, gate), widened(bias, gate), gate};
+  const NormVectors given_vectors{widened(weight, gate), widened(bias, gate), gate};
   const std::vector<Segment> segments = segments_of(rows, width, given_vectors, options);
   options.dropout.check(x, rows);
   const at::ScalarType dtype = options.dtype.value_or(x.scalar_type());
   const kernels::Table* table = kernels_for({x, residual, weight, bias, gate});
   if (table == nullptr || (dtype != at::kFloat && dtype != at::kBFloat16))
-    return (given_vectors.by_segment() ? plain_norm_by_segment : plain_norm)(
-        x, residual, given_vectors, options);
+    return plain_norm(x, residual, given_vectors, options);
 
   const auto wide = x.options().dtype(at::kFloat);
   const bool sums = residual.defined() || options.dropout.on();
   const Tensor input = dense(x);
   const Tensor addend = dense(residual);
-  const Vectors v{dense(given_vectors.weight, at::kFloat), dense(given_vectors.bias, at::kFloat),
-                  dense(gate, at::kFloat)};
+  const NormVectors v{dense(given_vectors.weight, at::kFloat),
+                      dense(given_vectors.bias, at::kFloat), dense(gate, at::kFloat)};
   const Tensor statistics = pooled_empty({rows, 2}, wide);
   Tensors outputs{pooled_empty(x.sizes(), wide.dtype(dtype))};
   const Tensor sum =

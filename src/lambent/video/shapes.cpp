@@ -35,8 +35,7 @@ void render(Key key, const std::array<int64_t, 3>& choice, float* pixels) {
   const float radius = between("radius", 5, 6.5);
   const float travel = between("travel", 11, 13);
   // It ends near the edge that it heads for. Were a clip in reverse as likely as any other, only a
-  // product of place, frame and word would tell left from right, and a short run does not find
-  // that.
+  // product of place, frame and word would tell left from right, which a short run does not find.
   const float margin = between("margin", radius - 1, radius + 1);
   const float lane = between("lane", radius + 1, kSide - radius - 1);
   const bool vertical = choice[2] >= 2;

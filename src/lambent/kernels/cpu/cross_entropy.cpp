@@ -23,8 +23,7 @@ LAMBENT_INLINE float largest(const float* x, int64_t count) {
   const float top_from = largest(logits + label, args.classes - label);
   const float top = top_before > top_from ? top_before : top_from;
 
-  // In blocks: one running sum would drop the many tiny weights, and the gradient would not sum to
-  // 0.
+  // In blocks: one running sum would drop the many tiny weights, and bias the gradient.
   constexpr int64_t kBlock = 32 * kLanes;
   double total = 0;
   for (float* block = logits; block < logits + args.classes; block += kBlock) {

@@ -1,4 +1,4 @@
-#include "lambent/parallel/operator_keys.h"
+#include "lambent/operators/dispatch_keys.h"
 
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/autocast_mode.h>

@@ -5,6 +5,7 @@
 
 #include "lambent/base/error.h"
 #include "lambent/mesh/process_group.h"
+#include "lambent/operators/dispatch_keys.h"
 #include "lambent/ops/activation.h"
 #include "lambent/ops/attention_blocks.h"
 #include "lambent/ops/batch_norm.h"
@@ -13,7 +14,6 @@
 #include "lambent/ops/rotary.h"
 #include "lambent/parallel/attention.h"
 #include "lambent/parallel/grid_linear.h"
-#include "lambent/parallel/operator_keys.h"
 
 namespace lambent::ops {
 namespace {
