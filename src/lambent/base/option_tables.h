@@ -236,7 +236,7 @@ void fields(PlanOptions& o, auto&& visit) {
          .help = "A Hub name, a folder with config.json, or a preset.",
          .required = true},
         o.model);
-  visit({.name = "ranks", .help = "How many devices there are.", .least = 1, .most = 1 << 20},
+  visit({.name = "ranks", .help = "How many devices there are.", .least = 1, .most = kMostRanks},
         o.ranks);
   visit({"card", "Gives the next four their defaults.", "cpu|rtx4090|a100|h100"}, o.card);
   visit({"memory", "Of each, as 24GiB."}, o.memory);

@@ -1,6 +1,8 @@
 #include "lambent/base/options.h"
 
 #include <algorithm>
+#include <iomanip>
+#include <map>
 #include <ranges>
 
 #include "lambent/base/json.h"
@@ -32,8 +34,8 @@ void check_value(const Option& option, const T& value) {
     const auto number = static_cast<double>(value);
     require(number >= option.least, flag(option.name), " must be at least ", option.least, ", not ",
             value, ".");
-    require(number <= option.most, flag(option.name), " must be at most ", option.most, ", not ",
-            value, ".");
+    require(number <= option.most, flag(option.name), " must be at most ", std::setprecision(10),
+            option.most, ", not ", value, ".");
   } else {
     require(!option.required || !value.empty(), flag(option.name), " is required.");
   }
@@ -95,6 +97,11 @@ int64_t parse_bytes(const std::string& text, std::string_view name) {
   require(kUnits.contains(unit) && count > 0 && count < 1e6 && (words >> std::ws).eof(), flag(name),
           " must be a size with its unit, as 24GiB or 500MB; not '", text, "'.");
   return static_cast<int64_t>(count * kUnits.at(unit));
+}
+
+std::string in_words(int64_t bytes) {
+  if (bytes < 1 << 30) return concat(std::max<int64_t>(bytes, 0) >> 20U, " MiB");
+  return concat(std::fixed, std::setprecision(1), static_cast<double>(bytes) / 0x1p30, " GiB");
 }
 
 std::string flag(std::string_view name) {

@@ -12,6 +12,8 @@
 
 namespace lambent {
 
+constexpr int64_t kMostRanks = 1 << 20;
+
 struct LayoutOptions {
   std::optional<int64_t> ranks;
   std::string tensor = "1";
@@ -179,6 +181,9 @@ std::string fixed_options_json(const TrainOptions& options);
 
 /// From a size such as "24GiB" or "500 MB". `name` is the option's.
 int64_t parse_bytes(const std::string& text, std::string_view name = "memory");
+
+/// "1.5 GiB" or "300 MiB".
+std::string in_words(int64_t bytes);
 
 /// "--micro-batch" for "micro_batch".
 std::string flag(std::string_view name);

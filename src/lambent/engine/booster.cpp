@@ -26,9 +26,8 @@ void check_ranks_agree(const std::vector<ModelParameter>& parameters, const Boos
   Key summary = Key(options.zero).at(options.bf16 ? 1 : 0);
   for (const auto& [name, tensor, group] : parameters)
     summary = summary.at(concat(name, tensor.dtype(), tensor.sizes(), group.value_or(SIZE_MAX)));
-  const auto all = host.share({static_cast<int64_t>(summary.bits())});
-  const auto other = std::ranges::find_if(all, [&](const auto& one) { return one != all[0]; });
-  require(other == all.end(), "boost: ranks 0 and ", other - all.begin(),
+  const auto other = host.first_to_differ(summary.bits());
+  require(!other, "boost: ranks 0 and ", other.value_or(0),
           " differ in their parameters, groups or options; give all the same.");
 }
 

@@ -28,14 +28,16 @@ Transfer copy_alone(const Tensor& to, const Tensor& from) {
   return {};
 }
 
-Tensor host_like(const Tensor& x) { return pooled_empty(x.sizes(), x.options().device(at::kCPU)); }
-
-/// Once `transfer` has filled `host`, that goes to `out`.
-Transfer then_to_card(Transfer transfer, const Tensor& host, const Tensor& out,
-                      Group::Timing timing) {
-  Transfer all([transfer = std::move(transfer), host, out = out.tensor_data()]() mutable {
+/// Runs collective(out, in) on copies in host memory. An undefined `out` stands for no result here.
+Transfer through_the_host(const Tensor& out, const Tensor& in, Group::Timing timing,
+                          const auto& collective) {
+  const Tensor given = in.defined() ? in.cpu() : in;
+  if (!out.defined()) return collective(given, given);
+  const Tensor result =
+      out.is_same(in) ? given : pooled_empty(out.sizes(), out.options().device(at::kCPU));
+  Transfer all([transfer = collective(result, given), result, out = out.tensor_data()]() mutable {
     transfer.wait();
-    out.copy_(host);
+    out.copy_(result);
   });
   if (timing == Group::kNow) all.wait();
   return all;
@@ -61,18 +63,22 @@ Group Group::imagined(int64_t rank, int64_t size) {
 }
 
 template <class Call>
-Transfer Group::launch(int64_t bytes, Timing timing, const Call& call) const {
+Transfer Group::launch(const Tensor& out, const Tensor& in, int64_t bytes, Timing timing,
+                       const Call& call) const {
   *sent_ += bytes;
   if (!backend_) return {};
-  const c10::intrusive_ptr<c10d::Work> work =
-      blaming_peers([&] { return call(timing == kOverlap); });
-  if (!work) return {};  // NCCL ran it on the caller's stream
-  Transfer transfer([work] { blaming_peers([&] { work->wait(); }); });
-  if (timing == kNow) transfer.wait();
-  return transfer;
+  const auto start = [&](Tensor to, Tensor from) {
+    const c10::intrusive_ptr<c10d::Work> work =
+        blaming_peers([&] { return call(to, from, timing == kOverlap); });
+    if (!work) return Transfer();  // NCCL ran it on the caller's stream
+    Transfer transfer([work] { blaming_peers([&] { work->wait(); }); });
+    if (timing == kNow) transfer.wait();
+    return transfer;
+  };
+  const Tensor& either = out.defined() ? out : in;
+  return device_.is_cpu() && !either.is_cpu() ? through_the_host(out, in, timing, start)
+                                              : start(either, in);
 }
-
-bool Group::stages(const Tensor& x) const { return backend_ && device_.is_cpu() && !x.is_cpu(); }
 
 Group Group::team(int64_t first, int64_t size) const {
   Group part = *this;
@@ -83,73 +89,51 @@ Group Group::team(int64_t first, int64_t size) const {
 
 Transfer Group::all_reduce(const Tensor& x, Timing timing) const {
   if (alone()) return {};
-  if (stages(x)) {
-    const Tensor host = x.cpu();
-    return then_to_card(all_reduce(host, timing), host, x, timing);
-  }
-  Tensors tensors{x};
-  return launch(2 * (size_ - 1) * bytes_of(x) / size_, timing,
-                [&](bool overlap) { return backend_->allreduce(tensors, {.asyncOp = overlap}); });
+  return launch(x, x, 2 * (size_ - 1) * bytes_of(x) / size_, timing,
+                [&](Tensor& both, Tensor& /*from*/, bool overlap) {
+                  Tensors tensors{both};
+                  return backend_->allreduce(tensors, {.asyncOp = overlap});
+                });
 }
 
 Transfer Group::all_gather(const Tensor& whole, const Tensor& part, Timing timing) const {
   if (alone() || whole.numel() == 0) return copy_alone(whole, part);
-  if (stages(whole)) {
-    const Tensor host = host_like(whole);
-    return then_to_card(all_gather(host, part.cpu(), timing), host, whole, timing);
-  }
-  Tensor out = whole.view(-1);
-  Tensor in = part.view(-1);
-  return launch((size_ - 1) * bytes_of(part), timing, [&](bool overlap) {
-    return backend_->_allgather_base(out, in, {.asyncOp = overlap});
-  });
+  return launch(whole.view(-1), part.view(-1), (size_ - 1) * bytes_of(part), timing,
+                [&](Tensor& to, Tensor& from, bool overlap) {
+                  return backend_->_allgather_base(to, from, {.asyncOp = overlap});
+                });
 }
 
 Transfer Group::reduce_scatter(const Tensor& part, const Tensor& whole, Timing timing) const {
   if (alone() || whole.numel() == 0) return copy_alone(part, whole);
-  if (stages(part)) {
-    const Tensor host = host_like(part);
-    return then_to_card(reduce_scatter(host, whole.cpu(), timing), host, part, timing);
-  }
-  Tensor out = part.view(-1);
-  Tensor in = whole.view(-1);
-  return launch((size_ - 1) * bytes_of(part), timing, [&](bool overlap) {
-    return backend_->_reduce_scatter_base(out, in, {.asyncOp = overlap});
-  });
+  return launch(part.view(-1), whole.view(-1), (size_ - 1) * bytes_of(part), timing,
+                [&](Tensor& to, Tensor& from, bool overlap) {
+                  return backend_->_reduce_scatter_base(to, from, {.asyncOp = overlap});
+                });
 }
 
 Transfer Group::all_to_all(const Tensor& out, const Tensor& in, std::vector<int64_t> received,
                            std::vector<int64_t> sent, Timing timing) const {
   if (alone()) return copy_alone(out, in);
-  if (stages(out)) {
-    const Tensor host = host_like(out);
-    return then_to_card(all_to_all(host, in.cpu(), received, sent, timing), host, out, timing);
-  }
   const int64_t rows = in.size(0);
-  const int64_t kept = sent[rank_];
-  for (std::vector<int64_t>* counts : {&received, &sent}) {  // nothing for other teams
-    if (!backend_) break;
-    counts->insert(counts->begin(), backend_->getRank() - rank_, 0);
-    counts->resize(backend_->getSize());
-  }
-  Tensor output = out;
-  Tensor input = in;
-  return launch(rows == 0 ? 0 : bytes_of(in) / rows * (rows - kept), timing, [&](bool overlap) {
-    return backend_->alltoall_base(output, input, received, sent, {.asyncOp = overlap});
+  const int64_t bytes = rows == 0 ? 0 : bytes_of(in) / rows * (rows - sent[rank_]);
+  return launch(out, in, bytes, timing, [&](Tensor& to, Tensor& from, bool overlap) {
+    for (std::vector<int64_t>* counts : {&received, &sent}) {  // nothing for other teams
+      counts->insert(counts->begin(), backend_->getRank() - rank_, 0);
+      counts->resize(backend_->getSize());
+    }
+    return backend_->alltoall_base(to, from, received, sent, {.asyncOp = overlap});
   });
 }
 
-Transfer Group::broadcast(const Tensor& x, int64_t from, Timing timing) const {
+Transfer Group::broadcast(const Tensor& x, int64_t root, Timing timing) const {
   if (alone() || x.numel() == 0) return {};
-  if (stages(x)) {
-    if (rank_ == from) return broadcast(x.cpu(), from, timing);
-    const Tensor host = host_like(x);
-    return then_to_card(broadcast(host, from, timing), host, x, timing);
-  }
-  Tensors tensors{x};
-  return launch(rank_ == from ? bytes_of(x) : 0, timing, [&](bool overlap) {
-    return backend_->broadcast(tensors, {.rootRank = from, .asyncOp = overlap});
-  });
+  const bool sends = rank_ == root;
+  return launch(sends ? Tensor() : x, sends ? x : Tensor(), sends ? bytes_of(x) : 0, timing,
+                [&](Tensor& either, Tensor& /*from*/, bool overlap) {
+                  Tensors tensors{either};
+                  return backend_->broadcast(tensors, {.rootRank = root, .asyncOp = overlap});
+                });
 }
 
 void Group::copy_from_first(const Tensor& x) const {
@@ -171,6 +155,12 @@ std::vector<std::vector<int64_t>> Group::share(const std::vector<int64_t>& value
     rows.emplace_back(row.const_data_ptr<int64_t>(), row.const_data_ptr<int64_t>() + row.numel());
   }
   return rows;
+}
+
+std::optional<int64_t> Group::first_to_differ(uint64_t value) const {
+  const auto all = share({static_cast<int64_t>(value)});
+  const auto other = std::ranges::find_if(all, [&](const auto& one) { return one != all[0]; });
+  return other == all.end() ? std::nullopt : std::optional(other - all.begin());
 }
 
 }  // namespace lambent

@@ -56,13 +56,15 @@ class Group {
   /// The counts are of rows, from and for each member.
   Transfer all_to_all(const Tensor& out, const Tensor& in, std::vector<int64_t> received,
                       std::vector<int64_t> sent, Timing timing = kNow) const;
-  Transfer broadcast(const Tensor& x, int64_t from, Timing timing = kNow) const;
+  Transfer broadcast(const Tensor& x, int64_t root, Timing timing = kNow) const;
 
   /// A broadcast of a tensor of any type and strides.
   void copy_from_first(const Tensor& x) const;
   /// Every member's values, on the host, as [members][values]. A barrier too.
   std::vector<std::vector<int64_t>> share(const std::vector<int64_t>& values) const;
   void barrier() const { share({0}); }
+  /// The first member whose value is not member 0's, if there is one.
+  std::optional<int64_t> first_to_differ(uint64_t value) const;
 
   /// Some neighbouring members, as a group that needs no set-up. It has all_to_all() alone, and all
   /// teams must call that at the same points.
@@ -74,9 +76,11 @@ class Group {
   void count_with(const Group& other) { sent_ = other.sent_; }
 
  private:
-  bool stages(const Tensor& x) const;
+  /// call(out, in, overlap) starts the collective, on tensors that the backend takes. A rank that
+  /// only sends has no `out`, and the call gets `in` for both.
   template <class Call>
-  Transfer launch(int64_t bytes, Timing timing, const Call& call) const;
+  Transfer launch(const Tensor& out, const Tensor& in, int64_t bytes, Timing timing,
+                  const Call& call) const;
 
   std::shared_ptr<c10d::Backend> backend_;
   at::Device device_ = at::kCPU;

@@ -20,10 +20,7 @@ Group join(std::unique_ptr<SharedMemory> memory, mesh::SegmentOptions options) {
 /// The first member of each group creates its memory, and tells the others where it is.
 Group split_world(const Group& world, mesh::SegmentOptions options,
                   const Cluster::Partition& partition) {
-  options.world_ranks = *std::ranges::find_if(partition, [&](const auto& members) {
-    return std::ranges::count(members, world.rank()) > 0;
-  });
-  options.rank = std::ranges::find(options.world_ranks, world.rank()) - options.world_ranks.begin();
+  std::tie(options.world_ranks, options.rank) = Cluster::find(partition, world.rank());
   std::unique_ptr<SharedMemory> memory;
   std::vector<int64_t> address(16);
   if (options.rank == 0) {

@@ -38,11 +38,18 @@ void join_stages(Mesh& mesh, const Cluster& cluster) {
 
 }  // namespace
 
+std::pair<std::vector<int64_t>, int64_t> Cluster::find(const Partition& partition, int64_t rank) {
+  for (const std::vector<int64_t>& members : partition) {
+    const auto place = std::ranges::find(members, rank);
+    if (place != members.end()) return {members, place - members.begin()};
+  }
+  fail("rank ", rank, " is in none of the groups.");
+}
+
 Cluster Cluster::imagined(int64_t rank, int64_t size) {
   const auto split = [rank](const Partition& partition) {
-    const auto& mine = *std::ranges::find_if(
-        partition, [&](const auto& members) { return std::ranges::count(members, rank) > 0; });
-    return Group::imagined(std::ranges::find(mine, rank) - mine.begin(), std::ssize(mine));
+    const auto [members, place] = find(partition, rank);
+    return Group::imagined(place, std::ssize(members));
   };
   return {Group::imagined(rank, size), split};
 }

@@ -15,6 +15,8 @@ struct Cluster {
   /// Makes a group of each list of ranks, and returns this rank's. All ranks call it together.
   std::function<Group(const Partition&)> split;
 
+  /// The list that has this rank, and its place there.
+  static std::pair<std::vector<int64_t>, int64_t> find(const Partition& partition, int64_t rank);
   /// One rank of `size`, with no peers; see Group::imagined.
   static Cluster imagined(int64_t rank, int64_t size);
 };

@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "lambent/base/error.h"
 #include "lambent/kernels/kernels.h"
 #include "lambent/tensor/tensor.h"
 
@@ -36,6 +37,15 @@ const kernels::CardTable* card_kernels(at::Device device);
 /// Throws unless the defined tensors share a device. Kernels would read a stray one blindly, and
 /// the meta device accepts it.
 void require_one_device(std::initializer_list<std::reference_wrapper<const Tensor>> all);
+
+/// work(). If a card's memory runs out, throws an Error with this advice.
+auto advise_on_memory(std::string_view advice, const auto& work) {
+  try {
+    return work();
+  } catch (const c10::OutOfMemoryError&) {
+    fail("the card has run out of memory; ", advice, ".");
+  }
+}
 
 /// Host memory that a card can copy to and from on its own.
 Tensor pinned_bytes(int64_t count);

@@ -5,7 +5,7 @@
 #include "lambent/plan/planner.h"
 #include "lambent/tensor/device.h"
 #include "lambent/train/dataset.h"
-#include "lambent/train/fitting.h"
+#include "lambent/train/free_memory.h"
 #include "lambent/train/micro_batches.h"
 #include "lambent/train/objective.h"
 
@@ -44,10 +44,9 @@ Evaluation evaluate(const EvalOptions& options, const Inputs& inputs, const Clus
     if (progress) progress(static_cast<double>(index) / static_cast<double>(batches.count));
     return batches.make(index);
   };
-  Evaluation result{.too_long = data.source().too_long};
-  advise_on_memory("use a smaller --micro-batch or --context",
-                   [&] { result.score = evaluate(store, {batches.count, make}); });
-  return result;
+  const Score score = advise_on_memory("use a smaller --micro-batch or --context",
+                                       [&] { return evaluate(store, {batches.count, make}); });
+  return {score, data.source().too_long};
 }
 
 }  // namespace lambent

@@ -1,14 +1,11 @@
 #include "lambent/train/fitting.h"
 
-#include <ATen/DeviceAccelerator.h>
-
 #include <algorithm>
-#include <iomanip>
 
 #include "lambent/base/error.h"
-#include "lambent/base/pool.h"
 #include "lambent/plan/planner.h"
 #include "lambent/tensor/device.h"
+#include "lambent/train/free_memory.h"
 
 namespace lambent {
 namespace {
@@ -17,16 +14,6 @@ constexpr int64_t kProcessBytes = 600 << 20;  // torch and the interpreter
 
 plan::Hardware hardware_like(bool cpu, int64_t ranks, const std::string& memory) {
   return plan::hardware_for({.ranks = ranks, .card = cpu ? "cpu" : "a100", .memory = memory});
-}
-
-/// Ranks whose collectives go through the host may share their cards.
-int64_t free_on_the_card(const Group& world, int64_t on_this_machine) {
-  at::accelerator::emptyCache();
-  world.barrier();
-  const size_t free = at::accelerator::getMemoryInfo(at::accelerator::getDeviceIndex()).first;
-  const auto cards = static_cast<uint8_t>(at::accelerator::deviceCount());
-  return static_cast<int64_t>(free) /
-         (world.device().is_cpu() ? ceil_div(on_this_machine, cards) : 1);
 }
 
 /// Host memory is no relief to a CPU.
@@ -42,34 +29,20 @@ std::shared_ptr<Pager> pager_for(const TrainOptions& o, at::Device device) {
   return std::make_shared<Pager>(device, folder);
 }
 
+/// It goes by typical sequences, so as never to refuse a job that would have run.
+void refuse_what_cannot_fit(plan::Workload workload, const Stage& stage, const plan::Choice& choice,
+                            bool cpu, int64_t free) {
+  workload.context = stage.sequences > 0 ? stage.typical : 2;  // the caller's own may be short
+  const int64_t needed = plan::CostModel(workload).memory(choice).total();
+  if (needed <= free) return;
+  plan::Hardware hardware = hardware_like(cpu, choice.layout.ranks(), {});
+  hardware.memory = free;
+  workload.offloads = false;
+  fail("the run needs ", in_words(needed), " on a rank, which has ", in_words(free), " free; ",
+       plan::way_to_fit(workload, hardware, choice.layout.ranks()), ".");
+}
+
 }  // namespace
-
-std::string in_words(int64_t bytes) {
-  if (bytes < 1 << 30) return concat(std::max<int64_t>(bytes, 0) >> 20U, " MiB");
-  return concat(std::fixed, std::setprecision(1), static_cast<double>(bytes) / 0x1p30, " GiB");
-}
-
-int64_t free_bytes(at::Device device, const Group& world, const std::string& limit) {
-  pool::trim();
-  const auto machine = static_cast<int64_t>(machine_id());
-  const int64_t sharers = std::ranges::count(world.share({machine}), std::vector{machine});
-  int64_t mine = device.is_cpu() ? available_memory(sharers) : free_on_the_card(world, sharers);
-  if (!limit.empty()) mine = parse_bytes(limit) - (device.is_cpu() ? resident_memory() : 0);
-  return std::ranges::min(world.share({mine}))[0];
-}
-
-int64_t room_to_plan(int64_t free, at::Device device) {
-  constexpr int64_t kVendorBytes = 3LL << 29U;
-  return device.is_cpu() ? free : std::max(free - kVendorBytes, free / 2) / 5 * 4;
-}
-
-void advise_on_memory(const std::string& advice, const std::function<void()>& work) {
-  try {
-    work();
-  } catch (const c10::OutOfMemoryError&) {
-    fail("the card has run out of memory; ", advice, ".");
-  }
-}
 
 Fit fit_in_memory(const TrainJob& job, const Group& world) {
   const TrainOptions& o = job.options;
@@ -79,26 +52,16 @@ Fit fit_in_memory(const TrainJob& job, const Group& world) {
   const int64_t room = room_to_plan(free, fit.store.device);
   fit.resident_bytes = plan::usable(room);
   for (const Stage& stage : job.stages) {
-    // A model that the planner does not know is the small one for video.
-    const int64_t given = o.micro_batch.value_or(8) * job.stages[0].context / stage.context;
+    const int64_t given = o.micro_batch.value_or(1) * job.stages[0].context / stage.context;
     plan::Choice choice{job.layout, std::clamp<int64_t>(given, 1, stage.batch), o.recompute};
     if (job.config) {
-      plan::Workload workload{*job.config,     stage.longest, stage.batch,
-                              fit.store.dtype, o.optimizer,   frees_memory(o, cpu)};
-      plan::CostModel costs(workload);
+      plan::CostModel costs({*job.config, stage.longest, stage.batch, fit.store.dtype, o.optimizer,
+                             frees_memory(o, cpu)});
       if (!o.micro_batch)
         choice.micro_batch = plan::micro_batch_within(costs, choice, stage.typical, cpu, room);
       fit.resident_bytes =
           std::min(fit.resident_bytes, plan::usable(room) - costs.memory(choice).total());
-
-      workload.context = stage.sequences > 0 ? stage.typical : 2;  // the caller's may be short
-      if (const int64_t needed = plan::CostModel(workload).memory(choice).total(); needed > free) {
-        plan::Hardware hardware = hardware_like(cpu, world.size(), {});
-        hardware.memory = free;
-        workload.offloads = false;
-        fail("the run needs ", in_words(needed), " on a rank, which has ", in_words(free),
-             " free; ", plan::way_to_fit(workload, hardware, world.size()), ".");
-      }
+      refuse_what_cannot_fit(costs.workload(), stage, choice, cpu, free);
     }
     fit.micro_batches.push_back(choice.micro_batch);
   }

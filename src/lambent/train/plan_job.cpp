@@ -1,7 +1,7 @@
 #include "lambent/train/plan_job.h"
 
 #include "lambent/base/json.h"
-#include "lambent/train/fitting.h"
+#include "lambent/train/inputs.h"
 
 namespace lambent {
 namespace {

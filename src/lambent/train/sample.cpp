@@ -8,7 +8,7 @@
 
 #include "lambent/base/error.h"
 #include "lambent/models/pretrained.h"
-#include "lambent/train/fitting.h"
+#include "lambent/tensor/device.h"
 
 namespace lambent {
 namespace {

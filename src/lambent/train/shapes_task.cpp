@@ -55,9 +55,9 @@ Json plan_shapes_model(TrainJob& job, std::optional<int64_t> ranks) {
               !o.yarn && !o.dropout && !o.second_context &&
               o.context.value_or(kTokensInAClip) == kTokensInAClip,
           "--model shapes takes --ranks and --zero, but not --pipeline, --sequence, columns in "
-          "--tensor, "
-          "--recompute, --context, --second-context, --yarn or --dropout.");
+          "--tensor, --recompute, --context, --second-context, --yarn or --dropout.");
   o.from_scratch = true;
+  o.micro_batch = o.micro_batch.value_or(8);  // the planner does not know this model
   o.context = kTokensInAClip;
   job.stages = {{kTokensInAClip, kClipsInAnEpoch, o.eval_split > 0 ? kHeldOutClips : 0,
                  kTokensInAClip, kTokensInAClip}};

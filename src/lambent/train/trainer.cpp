@@ -7,6 +7,7 @@
 #include "lambent/base/json.h"
 #include "lambent/engine/checkpoint.h"
 #include "lambent/state/weights.h"
+#include "lambent/tensor/device.h"
 #include "lambent/train/stop_poll.h"
 
 namespace lambent {
@@ -43,7 +44,9 @@ Trainer::Trainer(TrainJob job, const Cluster& cluster)
       fit_(fit_in_memory(job_, cluster.world)),
       store_(fit_.store, {cluster, job_.layout}),
       learner_(job_.make_learner(store_)),
-      engine_(store_, {rule_for(options()), options().clip}) {
+      engine_(advise_on_memory("use more --ranks with --zero 3, or --offload cpu", [&] {
+        return Engine(store_, {rule_for(options()), options().clip});
+      })) {
   job_.options.device = store_.options().device.is_cpu() ? "cpu" : "cuda";
   job_.options.precision = store_.options().dtype == at::kFloat ? "fp32" : "bf16";
   job_.options.micro_batch = fit_.micro_batches[0];
@@ -67,9 +70,8 @@ void Trainer::check_ranks_agree() const {
   const std::string run = concat(job_.identity, job_.layout.description(), o.layout.sequence_mode,
                                  o.layout.pipeline_schedule, o.offload, o.precision,
                                  o.micro_batch.value(), o.recompute, o.eval_every.value());
-  const auto sums = world().share({static_cast<int64_t>(checksum(std::as_bytes(std::span(run))))});
-  const auto other = std::ranges::find_if(sums, [&](const auto& sum) { return sum != sums[0]; });
-  require(other == sums.end(), "ranks 0 and ", other - sums.begin(),
+  const auto other = world().first_to_differ(checksum(std::as_bytes(std::span(run))));
+  require(!other, "ranks 0 and ", other.value_or(0),
           " differ in their model, data, options or precision; give all the same, and --precision "
           "if their chips differ.");
 }
@@ -197,9 +199,9 @@ StepReport Trainer::step_on(const std::function<MicroBatches(size_t, const Readi
       fit_.micro_batches[index],
       index == 0 ? Key(o.seed) : Key(o.seed).at("second stage")};
   const double lr = stage.schedule(before + 1);
-  StepResult result;
-  advise_on_memory(ways_to_save_memory(o, reading.micro_batch, world().size()),
-                   [&] { result = engine_.step(batches(index, reading), lr); });
+  const StepResult result =
+      advise_on_memory(ways_to_save_memory(o, reading.micro_batch, world().size()),
+                       [&] { return engine_.step(batches(index, reading), lr); });
   const auto costs = worst(world(), {std::chrono::nanoseconds(Clock::now() - start).count(),
                                      peak_bytes(device), world().sent_bytes() - sent_before});
   StepReport report{.step = ++steps_done_,

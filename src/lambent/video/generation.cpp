@@ -21,8 +21,7 @@ Generation::Generation(const Model& model, reuse::Schedule schedule, Group group
   uint64_t sum = checksum(std::as_bytes(std::span(cache_.schedule().timesteps)));
   for (const auto& [site, row] : cache_.schedule().rows)
     sum = checksum(std::as_bytes(std::span(row)), sum);
-  const auto sums = group_.share({static_cast<int64_t>(sum)});
-  require(std::ranges::count(sums, sums[0]) == std::ssize(sums),
+  require(!group_.first_to_differ(sum),
           "the ranks have different steps or cache settings; give all the same.");
 }
 
