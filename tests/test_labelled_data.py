@@ -90,6 +90,14 @@ def test_a_bad_image_is_named(vit, tmp_path, name, damage, message):
         job(model=vit, data=tmp_path / "data", out=tmp_path / "out")
 
 
+@pytest.mark.parametrize("dtype", ["f4", "i4"])
+def test_pixels_of_unknown_range_are_not_taken_for_black(vit, tmp_path, dtype):
+    write_images(tmp_path / "data", ["cat", "dog"], 1)
+    Image.fromarray(np.ones((9, 9), dtype)).save(tmp_path / "data/cat/scan.tif")
+    with pytest.raises(lambent.Error, match=r"scan\.tif has .* whose range is not known"):
+        job(model=vit, data=tmp_path / "data", out=tmp_path / "out")
+
+
 def test_a_bad_row_of_parquet_is_named(vit, tmp_path):
     paths = write_images(tmp_path / "data", ["cat"], 2)
     for labels, names, message in [
@@ -136,6 +144,9 @@ def test_a_new_head_takes_the_datas_classes(tmp_path, labels, classes):
         ([1, 2], [1, 0], 'e.jsonl, line 2: the label "0" is not one of'),
         (["good", "bad", "GOOD"], ["bad"], 'line 3: the label "GOOD" is nearly "good" of .*line 1'),
         (["good", "bad", "bad."], ["bad"], 'line 3: the label "bad." is nearly "bad"'),
+        (["été", "hiver", "ÉTÉ"], ["été"], "line 3: the label .* is nearly .*line 1"),
+        (["ok", "no", "\uff4f\uff4b"], ["no"], 'line 3: the label .* is nearly "ok"'),
+        ([0, 1, "\uff11"], [0], 'line 3: the label .* is nearly "1"'),
         (["a", "a"], ["a"], "needs two classes or more"),
     ],
 )

@@ -15,7 +15,7 @@ from lambent.data.sources import Document, Source
 from lambent.data.tokenizer import Tokenizer
 from lambent.errors import Error
 
-_FORMAT = 1
+_FORMAT = 2
 _MOST_UNKNOWN = 0.25
 _PIECE = 16384  # characters: long documents are cut, so that all cores share them
 _BATCH = 1 << 20

@@ -20,7 +20,7 @@ from lambent.data.labels import label_writer
 from lambent.data.sources import Source
 from lambent.errors import Error, first_line
 
-_FORMAT = 1
+_FORMAT = 2
 _FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF"]
 _NOT_IMAGES = {".txt", ".md", ".json", ".jsonl", ".csv", ".xml", ".db", ".ini"}
 _SPLIT = re.compile(r"(^|[\W_])(train(ing)?|test(ing)?|val(id(ation)?)?)([\W_\d]|$)", re.IGNORECASE)
@@ -127,11 +127,16 @@ def pixels(sources: Sequence[Source], prepare: Preparation, image: str, label: s
     def decode(item: _Item) -> NDArray[np.uint8]:
         try:
             with Image.open(item.file, formats=_FORMATS) as opened:
-                return prepare(opened)
+                if opened.mode != "F" and (opened.mode, opened.format) != ("I", "TIFF"):
+                    return prepare(opened)
         except UnidentifiedImageError:
             raise Error(f"{item.where} is not an image in {', '.join(_FORMATS)}.") from None
         except Exception as error:
             raise Error(f"{item.where} is a broken image: {first_line(error)}.") from error
+        raise Error(
+            f"{item.where} has signed, 32-bit or floating-point pixels, whose range is not known; "
+            "save it with 8 or 16 unsigned bits."
+        )
 
     def fill(folder: Path) -> None:
         shape = prepare.height, prepare.width, Image.getmodebands(prepare.mode)

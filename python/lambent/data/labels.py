@@ -31,6 +31,12 @@ def _name_and_number(label: object, where: str, names: Sequence[str]) -> tuple[s
     return names[label] if names else str(label), label
 
 
+def _folded(name: str) -> str:
+    """Without case, the width of letters or a last full stop. A single letter keeps its case."""
+    plain = unicodedata.normalize("NFKC", name)
+    return plain if len(plain) == 1 else plain.casefold().rstrip(".") or plain
+
+
 @contextmanager
 def label_writer(examples: Path) -> Iterator[Callable[..., None]]:
     """Yields add(label, where, names=()), where `names` are those of numbered classes."""
@@ -40,7 +46,8 @@ def label_writer(examples: Path) -> Iterator[Callable[..., None]]:
         name, number = _name_and_number(label, where, names)
         if name not in classes:
             place = where.encode(errors="backslashreplace").decode()
-            classes[name] = len(classes), {"name": name, "number": number, "where": place}
+            entry = {"name": name, "number": number, "where": place, "folded": _folded(name)}
+            classes[name] = len(classes), entry
         append(classes[name][0])
 
     with growing_array(examples.with_suffix(".labels.npy"), "<i4") as append:

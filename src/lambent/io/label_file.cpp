@@ -19,7 +19,7 @@ LabelFile::LabelFile(const Path& examples) : values_(sidecar(examples, "labels")
       const int64_t value = std::ssize(labels_);
       labels_[value] = {f.get<std::string>("name"),
                         f.has("number") ? std::optional(f.get<int64_t>("number")) : std::nullopt,
-                        f.get("where", list.string())};
+                        f.get("where", list.string()), f.get("folded", f.get<std::string>("name"))};
     }
   }
   const std::vector<int64_t> values = values_.values({0, count});
@@ -28,7 +28,8 @@ LabelFile::LabelFile(const Path& examples) : values_(sidecar(examples, "labels")
     if (labels_.contains(values[i])) continue;
     require(!named && values[i] >= 0, name, ": the label ", values[i], " at position ", i,
             " is no class; every example needs one.");
-    labels_[values[i]] = {std::to_string(values[i]), values[i], concat(name, ", position ", i)};
+    labels_[values[i]] = {std::to_string(values[i]), values[i], concat(name, ", position ", i),
+                          std::to_string(values[i])};
   }
 }
 

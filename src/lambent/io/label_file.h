@@ -13,6 +13,7 @@ struct Label {
   std::string name;
   std::optional<int64_t> number;  ///< where the data counts its classes
   std::string where;              ///< it first stands, for messages
+  std::string folded;             ///< the name without what may be a slip, such as its case
 };
 
 /// The labels of the examples in NAME.npy. NAME.labels.npy has a value for each. That is the

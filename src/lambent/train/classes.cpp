@@ -77,9 +77,8 @@ void refuse_near_twins(const std::vector<io::LabelFile>& files) {
   std::map<std::string, io::Label> seen;
   for (const io::LabelFile& file : files) {
     for (const auto& [value, label] : file.labels()) {
-      if (label.number || label.name.size() < 2) continue;
-      const std::string stem = label.name.substr(0, label.name.find_last_not_of('.') + 1);
-      const io::Label& first = seen.emplace(lower_case(stem), label).first->second;
+      if (label.number && !is_number(label.name)) continue;
+      const io::Label& first = seen.emplace(label.folded, label).first->second;
       require(first.name == label.name, label.where, ": the label ", excerpt(label.name),
               " is nearly ", excerpt(first.name), " of ", first.where,
               "; spell them alike, or name them apart.");

@@ -11,8 +11,8 @@ using Classes = std::vector<std::string>;
 /// The data's own classes: by number where it counts them, or else by name.
 Classes classes_in(const std::vector<io::LabelFile>& files);
 
-/// Throws if two names differ only in case or a last full stop, which would split one class in two.
-/// Single letters may, and so may names that the data numbers.
+/// Throws if two names fold to the same, which would split one class in two. Names that the data
+/// numbers may.
 void refuse_near_twins(const std::vector<io::LabelFile>& files);
 
 /// The model's classes. If they have no names, and the data names as many, they take those.
