@@ -351,6 +351,7 @@ def test_initial_weights_are_spread_as_transformers(tmp_path, name):
         ("llama", {"model_type": "gemma"}, '"gemma" is not supported; use bert, gpt2, llama'),
         ("llama", {"quantization_config": {"bits": 4}}, "'quantization_config'"),
         ("llama", {"auto_map": {"AutoModel": "code.Model"}}, "'auto_map'"),
+        ("llama", {"transformers_weights": "ema.safetensors"}, "'transformers_weights'"),
         ("llama", {"is_causal": False}, "'is_causal'"),
         ("llama", {"hidden_act": "mish"}, "'hidden_act'.*'mish'"),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),

@@ -6,6 +6,7 @@
 #include <pybind11/stl.h>
 
 #include "errors.h"
+#include "lambent/base/model_files.h"
 #include "lambent/base/presets.h"
 #include "lambent/base/run_folder.h"
 
@@ -32,6 +33,9 @@ PYBIND11_MODULE(_options, module) {
   module.attr("version") = LAMBENT_VERSION;
   module.attr("torch_version") = LAMBENT_TORCH_VERSION;
   module.attr("cuda_architectures") = LAMBENT_CUDA_ARCHITECTURES;
+  module.attr("most_ranks") = kMostRanks;
+  module.attr("preprocessor_files") = kPreprocessorFiles;
+  module.attr("template_folder") = kTemplateFolder;
   module.def("preset_config", preset_config);
   module.def("parse_bytes", [](const std::string& text) { return parse_bytes(text); });
   module.def("describe", [](std::string_view job) {

@@ -1,6 +1,9 @@
 version: str
 torch_version: str
 cuda_architectures: str
+most_ranks: int
+preprocessor_files: list[str]
+template_folder: str
 
 def preset_config(name: str, /) -> str | None: ...
 def describe(job: str, /) -> str: ...

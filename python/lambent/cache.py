@@ -38,7 +38,7 @@ def folder(kind: str, key: Iterable[object], fill: Callable[[Path], None]) -> Pa
         partial.mkdir(mode=0o700)  # token ids give the text away
         try:
             fill(partial)
-            for path in partial.iterdir():
+            for path in filter(Path.is_file, partial.rglob("*")):
                 with path.open("rb") as file:
                     os.fsync(file.fileno())
             partial.rename(final)

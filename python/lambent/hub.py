@@ -1,13 +1,19 @@
 """From --model to a local folder."""
 
+import glob
 import json
 import shutil
+import sys
+from functools import partial
 from pathlib import Path
 
 from lambent import _options, cache
 from lambent.errors import Error, first_line
 
-_SMALL_FILES = ["*.json", "merges.txt", "vocab.txt", "tokenizer.model", "chat_template.jinja"]
+_SMALL_FILES = ["config.json", *_options.preprocessor_files, f"{_options.template_folder}/*.jinja"]
+_WEIGHTS = "model.safetensors"
+_INDEX = f"{_WEIGHTS}.index.json"
+_PICKLES = "pytorch_model*.bin"
 
 
 def is_preset(model: Path) -> bool:
@@ -23,20 +29,33 @@ def locate(name: str, weights: bool, option: str = "--model") -> Path:
         raise Error(f"{option} {name} is a file; name its folder.")
     if name.startswith((".", "/", "~")):
         raise Error(f"{option} {name}: there is no such folder.")
-    folder = _download(option, name, _SMALL_FILES + (["model*.safetensors"] if weights else []))
-    if weights and not any(folder.glob("model*.safetensors")):
-        folder = _download(option, name, ["pytorch_model*.bin"])
-        if not any(folder.glob("pytorch_model*.bin")):
-            raise Error(
-                f"{option} {name} has no weights for PyTorch; train it with --from-scratch."
-            )
+    download = partial(_download, option, name)
+    if not weights:
+        return download(_SMALL_FILES)
+    folder = download([*_SMALL_FILES, _WEIGHTS, _INDEX])
+    if (folder / _WEIGHTS).exists():
+        return folder
+    if (folder / _INDEX).exists():
+        return download([_INDEX, *_shards(folder / _INDEX)])
+    folder = download(["config.json", _PICKLES])
+    if not any(folder.glob(_PICKLES)):
+        raise Error(
+            f"{option} {name} has no weights for PyTorch, on the Hub or, if that is out of reach, "
+            "in its cache; connect, or train it with --from-scratch."
+        )
     return folder
 
 
-def _download(option: str, name: str, patterns: list[str]) -> Path:
-    import sys
+def _shards(index: Path) -> list[str]:
+    try:
+        return list(map(glob.escape, set(json.loads(index.read_bytes())["weight_map"].values())))
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise Error(f"cannot read {index}: {first_line(error)}") from error
 
+
+def _download(option: str, name: str, patterns: list[str]) -> Path:
     from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
     from tqdm.auto import tqdm
 
     class Bar(tqdm):  # type: ignore[misc]
@@ -49,9 +68,16 @@ def _download(option: str, name: str, patterns: list[str]) -> Path:
             )
 
     try:
-        return Path(
-            snapshot_download(name, allow_patterns=patterns, ignore_patterns="*/*", tqdm_class=Bar)
-        )
+        return Path(snapshot_download(name, allow_patterns=patterns, tqdm_class=Bar))
+    except GatedRepoError as error:
+        raise Error(
+            f"{option} {name} is gated; accept its terms on the Hub, and run `hf auth login`."
+        ) from error
+    except RepositoryNotFoundError as error:
+        raise Error(
+            f"{option} {name} is not a folder, a preset or a model on the Hub; if it is a private "
+            "one, run `hf auth login`."
+        ) from error
     except Exception as error:
         raise Error(
             f"{option} {name} is not a folder or a preset, and the Hub did not give it: "
@@ -61,19 +87,21 @@ def _download(option: str, name: str, patterns: list[str]) -> Path:
 
 def with_safetensors(folder: Path) -> Path:
     """The folder, or a cached copy in safetensors if its weights are pickled."""
-    pickles = sorted(folder.glob("pytorch_model*.bin"))
-    if not pickles or any(folder.glob("model*.safetensors")):
+    pickles = sorted(folder.glob(_PICKLES))
+    if not pickles or (folder / _WEIGHTS).exists() or (folder / _INDEX).exists():
         return folder
+    settings = [folder / "config.json", *folder.glob("generation_config.json")]
 
     def convert(target: Path) -> None:
-        shutil.copyfile(folder / "config.json", target / "config.json")
+        for path in settings:
+            shutil.copyfile(path, target / path.name)
         files: dict[str, str] = {}
         for pickle in pickles:
             file = pickle.with_suffix(".safetensors").name
             files |= dict.fromkeys(_convert_pickle(pickle, target / file), file)
-        (target / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+        (target / _INDEX).write_text(json.dumps({"weight_map": files}))
 
-    return cache.folder("weights", cache.digests([folder / "config.json", *pickles]), convert)
+    return cache.folder("weights", cache.digests([*settings, *pickles]), convert)
 
 
 def _convert_pickle(source: Path, target: Path) -> list[str]:

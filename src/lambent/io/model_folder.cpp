@@ -5,6 +5,7 @@
 
 #include "lambent/base/checksum.h"
 #include "lambent/base/json.h"
+#include "lambent/base/model_files.h"
 
 namespace lambent::io {
 namespace {
@@ -98,11 +99,16 @@ void write_weights(const Path& folder, const std::string& stem,
 }
 
 void copy_preprocessor(const Path& from, const Path& to) {
-  for (const char* name :
-       {"tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json", "vocab.txt",
-        "merges.txt", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja",
-        "generation_config.json", "preprocessor_config.json"}) {
-    if (exists(from / name)) write_file(to / name, MappedFile(from / name).text());
+  const auto copy = [&](const Path& name) {
+    write_file(to / name, MappedFile(from / name).text());
+  };
+  for (const char* name : kPreprocessorFiles) {
+    if (exists(from / name)) copy(name);
+  }
+  if (!is_directory(from / kTemplateFolder)) return;
+  create_directory(to / kTemplateFolder);
+  for (const auto& entry : std::filesystem::directory_iterator(from / kTemplateFolder)) {
+    if (entry.path().extension() == ".jinja") copy(kTemplateFolder / entry.path().filename());
   }
 }
 

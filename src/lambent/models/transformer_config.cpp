@@ -25,6 +25,7 @@ TransformerConfig parse_transformer_config(std::string_view json, const std::str
   require(family != kFamilies.end(), source, ": the model_type ", excerpt(f.raw("model_type")),
           " is not supported; use ", alternatives(std::views::keys(kFamilies)), ".");
   refuse(f, "quantization_config");
+  refuse(f, "transformers_weights", "model.safetensors");
   refuse(f, "auto_map", Json::object());
   refuse(f, "per_layer_config", Json::object());
   refuse(f, "pruned_heads", Json::object());
