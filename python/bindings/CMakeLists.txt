@@ -17,5 +17,5 @@ target_compile_definitions(_options PRIVATE
   LAMBENT_VERSION="${PROJECT_VERSION}" LAMBENT_TORCH_VERSION="${LAMBENT_TORCH_VERSION}"
   LAMBENT_CUDA_ARCHITECTURES="${cuda_architecture_names}")
 
-add_module(_core core.cpp optim.cpp ranks.cpp video.cpp)
+add_module(_core boost.cpp core.cpp optim.cpp ranks.cpp video.cpp)
 target_link_libraries(_core PRIVATE lambent ${torch_python})

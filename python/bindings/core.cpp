@@ -101,6 +101,7 @@ PYBIND11_MODULE(_core, module) {
   module.def("uses_bf16", [](const std::string& precision, at::Device device) {
     return compute_type_for(precision, has_bf16_arithmetic(device)) == at::kBFloat16;
   });
+  module.def("device_for", device_for);
   module.def("card_type", [] { return c10::DeviceTypeName(cards().type, /*lower_case=*/true); });
   module.def("use_card_kernels", [](bool use) { return std::exchange(cards().use_kernels, use); });
   module.def("has_card_kernels", [](at::Device device) { return card_kernels(device) != nullptr; });
@@ -108,6 +109,7 @@ PYBIND11_MODULE(_core, module) {
   module.def("empty_cache", pool::trim);
   bind_ranks(module);
   bind_optimizers(module);
+  bind_booster(module);
   bind_video(module);
 
   py::class_<Inputs>(module, "Inputs")

@@ -88,7 +88,7 @@ class Optimizer(torch.optim.Optimizer):
             rule = self._rule(group)
             if rule.get("adapt", True) or group["max_grad_norm"]:
                 shards.refuse_hidden_shards(group["params"], self._added)
-            groups.append((rule, sharding.items(group["params"], self._states_of(group))))
+            groups.append((rule, *sharding.items(group["params"], self._states_of(group))))
         scale = getattr(self, "grad_scale", None)
         core.optimizer_step(
             self._kind,

@@ -12,6 +12,7 @@ from lambent.errors import Error
 
 State = dict[str, Any]
 Item = tuple[Tensor, Tensor, State]
+Items = tuple[list[Tensor], list[Tensor], list[State]]
 
 _MARKS = {
     "_is_flat_param": "FSDP1",
@@ -52,14 +53,17 @@ class Sharding:
     def __bool__(self) -> bool:
         return bool(self._split)
 
-    def items(self, parameters: list[Tensor], state_of: Callable[[Tensor], State]) -> list[Item]:
-        """This rank's weight, gradient and state, for each parameter that has a gradient."""
+    def items(self, parameters: list[Tensor], state_of: Callable[[Tensor], State]) -> Items:
+        """This rank's weights, gradients and states, of the parameters that have a gradient."""
         if any(issubclass(kind, self._dtensor) for kind in set(map(type, parameters))):
-            found = (self._local(p, None if p.grad is None else state_of(p)) for p in parameters)
-            return [item for item in found if item is not None]
-        items = [(p, g, state_of(p)) for p in parameters if (g := p.grad) is not None]
-        self._slots += len(items)
-        return items
+            local = (self._local(p, None if p.grad is None else state_of(p)) for p in parameters)
+            found = [item for item in local if item is not None]
+            return [i[0] for i in found], [i[1] for i in found], [i[2] for i in found]
+        gradients = [gradient for p in parameters if (gradient := p.grad) is not None]
+        if len(gradients) < len(parameters):
+            parameters = [p for p in parameters if p.grad is not None]
+        self._slots += len(parameters)
+        return parameters, gradients, list(map(state_of, parameters))
 
     def _local(self, parameter: Any, state: State | None) -> Item | None:
         sharded = isinstance(parameter, self._dtensor)

@@ -61,6 +61,7 @@ Tensor cpu_step(const kernels::Table& table, std::span<const Slot> slots,
   if (options.skip.defined() && options.skip.item<double>() != 0) return ratios;
   const float scale = options.gradient_scale.defined() ? options.gradient_scale.item<float>() : 1;
   std::vector<kernels::Update> updates;
+  updates.reserve(slots.size());
   for (const Slot& slot : slots) table.begin_update(updates.emplace_back(update_for(slot)), scale);
 
   const Tensor square_sums = at::zeros({std::ssize(slots), 2}, at::kDouble);

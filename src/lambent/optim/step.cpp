@@ -43,10 +43,10 @@ struct Kernels {
   const kernels::Table* cpu = nullptr;
   const kernels::CardTable* card = nullptr;
 
-  explicit Kernels(const Tensors& tensors) {
-    const at::Device device = tensors.empty() ? at::kCPU : tensors[0].device();
-    const bool suited = std::ranges::all_of(tensors, [&](const Tensor& x) {
-      return x.device() == device && ops::suits_kernels(x) && x.is_non_overlapping_and_dense();
+  explicit Kernels(const std::vector<const Tensor*>& tensors) {
+    const at::Device device = tensors.empty() ? at::kCPU : tensors[0]->device();
+    const bool suited = std::ranges::all_of(tensors, [&](const Tensor* x) {
+      return x->device() == device && ops::suits_kernels(*x) && x->is_non_overlapping_and_dense();
     });
     if (!suited) return;
     cpu = device.is_cpu() ? kernels::cpu_table() : nullptr;
@@ -70,7 +70,9 @@ void State::prepare(const Rule& rule, const Tensor& weight) {
 
 Tensor square_sums(const Tensors& tensors) {
   if (tensors.empty()) return at::zeros({0, 1}, at::kDouble);
-  const Kernels kernels(tensors);
+  std::vector<const Tensor*> all;
+  for (const Tensor& x : tensors) all.push_back(&x);
+  const Kernels kernels(all);
   if (kernels.cpu != nullptr) return cpu_square_sums(*kernels.cpu, tensors);
   return kernels.card != nullptr ? card_square_sums(*kernels.card, tensors)
                                  : plain_square_sums(tensors);
@@ -84,18 +86,19 @@ Tensor step(std::span<Slot> slots, const StepOptions& options) {
           options.max_gradient_norm, ".");
   const c10::OptionalDeviceGuard current(slots.empty() ? std::nullopt
                                                        : at::device_of(slots[0].weight));
-  Tensors gradients, all;
+  std::vector<const Tensor*> all;
   for (Slot& slot : slots) {
     require(
         slot.gradient.layout() == at::kStrided,
         "optimizer: sparse gradients are not supported; create the embedding with sparse=False.");
     slot.gradient = laid_out_like(slot.weight, slot.gradient, slot.gradient.scalar_type());
-    all.insert(all.end(), {slot.weight, slot.gradient});
-    gradients.push_back(slot.gradient);
+    all.insert(all.end(), {&slot.weight, &slot.gradient});
   }
 
   StepOptions clipped = options;
   if (options.max_gradient_norm > 0) {
+    Tensors gradients;
+    for (const Slot& slot : slots) gradients.push_back(slot.gradient);
     const Tensor sums = square_sums(gradients);
     if (options.sum_over_shards) options.sum_over_shards(sums);
     const Tensor scale = options.gradient_scale.defined()
