@@ -17,7 +17,7 @@ from lambent import devices, display, ranks
 from lambent.errors import Error
 from lambent.native import core
 from lambent.options import resolve
-from lambent.video import files, sources
+from lambent.video import comparison, files, sources
 from lambent.video.caching import Caching, Report, default_schedule_file
 
 
@@ -97,8 +97,8 @@ def generate(**given: Any) -> Video | None:
             f"{uncached.seconds / report.seconds:.2f}x\n"
             "PSNR {psnr:.1f} dB, SSIM {ssim:.3f}".format(**quality),
         ]
-        shown = files.side_by_side([_as_bytes(plain), frames], captions)
-        files.draw_schedule(report.rows, steps, picture := out.with_suffix(".schedule.png"))
+        shown = comparison.side_by_side([_as_bytes(plain), frames], captions)
+        comparison.draw_schedule(report.rows, steps, picture := out.with_suffix(".schedule.png"))
         display.say("; ".join(captions).replace("\n", ", ") + f"; the schedule is in {picture}")
     files.write(shown, out, options["fps"])
     video = Video(frames, report, time.perf_counter() - start, **quality)
