@@ -22,7 +22,7 @@ from lambent.options import resolve
 from timing import Machine, Task
 
 import lambent
-from lambent import devices, ranks
+from lambent import devices, groups
 
 
 @contextmanager
@@ -57,7 +57,7 @@ def plan(folder: Path, **layout: Any) -> core.TrainJob:
 
 
 def ours(folder: Path, **layout: Any) -> Task:
-    cluster = ranks.cluster(devices.CPU, 1800) if dist.is_initialized() else core.Cluster()
+    cluster = groups.cluster(devices.CPU, 1800) if dist.is_initialized() else core.Cluster()
     return core.Trainer(plan(folder, ranks=cluster.size, **layout), cluster).step
 
 

@@ -276,6 +276,30 @@ def test_a_checkpoint_of_the_trainer_loads(tmp_path):
     assert optimizer.state_dict()["state"][0]["step"] == 2
 
 
+def test_a_save_leaves_another_jobs_unfinished_one_alone(tmp_path):
+    for name in ("theirs", "ours"):  # the second is from a killed attempt
+        (tmp_path / f".partial-{name}").mkdir()
+        (tmp_path / f".partial-{name}/half").touch()
+    model = nn.Linear(3, 3)
+    lambent.boost(model, LAMB(model.parameters()))[1].save(tmp_path / "ours")
+    assert list(tmp_path.glob("*/half")) == [tmp_path / ".partial-theirs/half"]
+
+
+def test_it_runs_in_a_world_that_is_bound_to_a_card(monkeypatch):
+    """NCCL's world is, and boost needs a group on the host beside it."""
+    monkeypatch.setenv("GROUP_RANK", "0")  # one machine, as torchrun tells it
+
+    def on_rank():
+        world = torch.distributed.group.WORLD
+        world.bound_device_id = card = torch.device("cuda", 0)
+        history = run("resnet", "sgd", zero=1)
+        assert world.bound_device_id == card
+        world.bound_device_id = None
+        return history
+
+    assert_same_history(lambent.launch(on_rank, 2, backend="gloo")[0], plain("resnet", "sgd"))
+
+
 @pytest.mark.parametrize("zero", [1, 3])
 def test_save_pretrained_and_generate_still_work(tmp_path, zero):
     original, batches = build("t5")

@@ -10,17 +10,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch.distributed as dist
 from background import Background, flags, until
 from lambent.charts import read_metrics
-from lambent.distributed import fork
+from lambent.distributed import fork, start
+from lambent.groups import own_cards
+from lambent.launcher import Launch
 from lambent.native import core
-from lambent.ranks import Launch, _own_cards
 from matching import assert_close, assert_weights_match
 from safetensors.torch import load_file
 from tiny_models import job as plan
 from tiny_models import job_with_dropout, make_ids
 
 import lambent
+from lambent import devices
 
 
 @pytest.fixture
@@ -109,7 +112,17 @@ def test_an_impossible_launch_is_refused(rank, size):
     ("cards", "own"), [(["a", "b"], True), (["a", "b", "a"], False), (["a", ""], False)]
 )
 def test_nccl_is_only_for_ranks_with_a_card_each(cards, own):
-    assert _own_cards(cards) is own
+    assert own_cards(cards) is own
+
+
+def test_nccl_is_told_the_card_that_a_rank_took(monkeypatch):
+    """Or it guesses from the rank's number, which is wrong on uneven nodes."""
+    calls = []
+    monkeypatch.setattr(devices, "taken", lambda: "card 3")
+    monkeypatch.setattr(dist, "init_process_group", lambda _, **given: calls.append(given))
+    for backend in ("nccl", "gloo"):
+        start(backend, None, 5, 8, 60)
+    assert [call["device_id"] for call in calls] == ["card 3", None]
 
 
 def free_port():

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import lambent
-from lambent import options
+from lambent import launcher, options
 from lambent.errors import Error, ReportedElsewhere, first_line
 
 JOBS = {
@@ -93,9 +93,7 @@ def _run(command: str, given: dict[str, Any]) -> None:
         print(json.dumps(plan(**given), indent=2) if as_json else table(plan(**given)))
     elif command == "eval":
         score = lambent.evaluate(**given)
-        from lambent import ranks
-
-        if ranks.leads():
+        if launcher.leads():
             print(json.dumps(score))
     else:
         lambent.sample(**given, stream=sys.stdout)

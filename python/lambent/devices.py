@@ -19,9 +19,7 @@ def choose(option: str) -> torch.device:
     """From --device. A card has no number until it is taken."""
     if option != "cpu" and cards().device_count():
         return torch.device(core.card_type())
-    if option == "cuda":
-        raise Error("--device cuda: torch finds no CUDA card; use --device cpu.")
-    return CPU
+    return core.device_for(option if option == "cuda" else "cpu")  # which refuses the first
 
 
 def take_card(local_rank: int) -> None:
@@ -34,6 +32,10 @@ def take_card(local_rank: int) -> None:
             "must not have used CUDA, even in torch.cuda.is_available(). The `lambent` command and "
             "torchrun start afresh.)"
         ) from error
+
+
+def taken() -> torch.device:
+    return torch.device(core.card_type(), cards().current_device())
 
 
 def identity(device: torch.device) -> str:

@@ -42,6 +42,18 @@ def register() -> None:
 register()
 
 
+def start(backend: str, store: dist.Store, rank: int, size: int, timeout: float) -> None:
+    """Sets up torch.distributed. Unless it is told its card, NCCL guesses one from the rank."""
+    dist.init_process_group(
+        backend,
+        store=store,
+        rank=rank,
+        world_size=size,
+        timeout=timedelta(seconds=timeout),
+        device_id=devices.taken() if backend == "nccl" else None,
+    )
+
+
 def fork(body: Callable[[core.Cluster], Result], ranks: int, timeout: float) -> list[Result]:
     """What body(cluster) returns in each of `ranks` copies of this process."""
 
@@ -73,14 +85,8 @@ def launch(
         os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
         if backend == "nccl":
             devices.take_card(cluster.rank)
-        store = dist.FileStore(f"{folder}/store", -1)
-        dist.init_process_group(
-            backend,
-            store=store,
-            rank=cluster.rank,
-            world_size=ranks,
-            timeout=timedelta(seconds=timeout),
-        )
+            os.environ["GROUP_RANK"] = "0"  # one machine, so groups on the host share memory
+        start(backend, dist.FileStore(f"{folder}/store", -1), cluster.rank, ranks, timeout)
         result = function()
         dist.barrier()
         return result

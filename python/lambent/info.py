@@ -37,7 +37,7 @@ def _card_kernels() -> str:
     from lambent.native import core
 
     if not _options.cuda_architectures:
-        return "not built, for want of nvcc or a CUDA torch; a card would use the ATen forms"
+        return "not built (they need nvcc, a CUDA torch and LAMBENT_CUDA not OFF); ATen forms serve"
     built = f"built for {_options.cuda_architectures}"
     if not devices.cards().device_count():
         return f"{built}; there is no card"

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lambent import hub
+from lambent import hub, launcher
 from lambent.data import conversations, corpus, examples, new_tokenizer, sources, tokenizer
 from lambent.data.sources import Source
 from lambent.errors import Error
@@ -122,11 +122,10 @@ class JobFiles:
     @cached_property
     def rank_count(self) -> int:
         """Also checks the model's config, and the layout against it."""
-        from lambent import ranks
         from lambent.native import core
 
         layout = json.dumps({o["name"]: self.options.get(o["name"]) for o in describe("layout")})
-        launched = ranks.launched() if "ranks" in self.options else None
+        launched = launcher.launched() if "ranks" in self.options else None
         second = self.options.get("second_context")
         context = second if second and self.options["yarn"] else self.options["context"]
         return core.check_model(self.folder, context, self.options["yarn"], layout, launched)

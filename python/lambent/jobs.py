@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from tokenizers.decoders import DecodeStream
 
-from lambent import charts, display
+from lambent import charts, display, launcher
 from lambent.errors import Error
 from lambent.inputs import JobFiles
 from lambent.options import resolve
@@ -43,7 +43,7 @@ def train(**given: Any) -> Run:
     options["device"] = "cpu" if devices.choose(options["device"]) == devices.CPU else "cuda"
     inputs = files.for_core() if files else core.Inputs()
     out = Path(options["out"])
-    job = core.TrainJob(json.dumps(options), inputs, ranks.launched())
+    job = core.TrainJob(json.dumps(options), inputs, launcher.launched())
 
     def run() -> int:
         signals = ranks.run(partial(_train_on_rank, job, out), job.ranks, options)
@@ -51,13 +51,15 @@ def train(**given: Any) -> Run:
 
     try:
         # A launcher of local ranks passes signals on.
-        stopped_by = run() if ranks.launched() or job.ranks == 1 else core.noting_stop_signals(run)
+        stopped_by = (
+            run() if launcher.launched() or job.ranks == 1 else core.noting_stop_signals(run)
+        )
     finally:
         core.empty_cache()
     if stopped_by:
         raise KeyboardInterrupt if stopped_by == signal.SIGINT else SystemExit(128 + stopped_by)
     metrics = charts.read_metrics(out)
-    if ranks.leads():
+    if launcher.leads():
         charts.draw(metrics, out / "training.png")
         display.say(f"the model is in {out / 'model'}, and the curves in {out / 'training.png'}")
     last = {name: value for line in metrics for name, value in line.items()}
@@ -132,7 +134,7 @@ def evaluate(**given: Any) -> dict[str, float]:
 
     loss, accuracy, tokens, too_long = ranks.run(on_rank, files.rank_count, options)[0]
     core.empty_cache()
-    if too_long and ranks.leads():
+    if too_long and launcher.leads():
         display.say(f"examples that were longer than the context, and were cut to it: {too_long}")
     return {"loss": loss, "accuracy": accuracy, "tokens": tokens}
 

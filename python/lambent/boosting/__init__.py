@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,6 +14,7 @@ from lambent.boosting import forward, gradients, sharded
 from lambent.boosting.optimizer import BoostedOptimizer
 from lambent.boosting.rules import Rules
 from lambent.errors import Error
+from lambent.groups import world_group
 from lambent.native import core
 
 __all__ = ["BoostedOptimizer", "boost"]
@@ -82,8 +84,8 @@ def boost(
         setattr(parameter, "_lambent_boosted", True)  # noqa: B010
     boosted = BoostedOptimizer(model, rules, booster, groups, clip, cluster.rank)
     if cluster.size > 1:
-        group = ranks.group_maker(device, timeout)([list(range(cluster.size))])
-        batch_norms.attach(model, boosted, batch_norm, group.group_name, cluster, booster.meet)
+        new_group = partial(world_group, device, timeout)
+        batch_norms.attach(model, boosted, batch_norm, new_group, cluster, booster.meet)
     return model, boosted
 
 

@@ -43,7 +43,7 @@ def attach(
     model: torch.nn.Module,
     optimizer: torch.optim.Optimizer,
     rule: str,
-    group: str,
+    new_group: Callable[[], str],
     cluster: core.Cluster,
     meet: Callable[[], None],
 ) -> None:
@@ -66,6 +66,7 @@ def attach(
     if rule == "local":
         optimizer.register_step_post_hook(average_running_statistics)
         return
+    group = new_group() if norms else ""
     for norm in norms:
         norm.register_forward_pre_hook(enter)
         norm.register_forward_hook(lambda *_: entered.close(), prepend=True, always_call=True)
