@@ -102,21 +102,21 @@ struct Norm {
   float eps;
   Dropout dropout;
   Array x, residual;
-  const float *weight, *bias;  ///< optional
-  Array sum;                   ///< absent when it would equal x
+  Array weight, bias;  ///< optional
+  Array sum;           ///< absent when it would equal x
   Array out;
   /// [rows, 2]: mean and 1 / deviation. After `measure`: mean and variance.
   float* statistics;
   int64_t first_column = 0;  ///< for dropout
   Phase phase = Phase::whole;
-  const float* gate = nullptr;  ///< optional
-  bool normalises = true;       ///< otherwise out is the sum
+  Array gate;              ///< optional
+  bool normalises = true;  ///< otherwise out is the sum
 };
 
 struct NormGradients {
   Array out, sum;  ///< given; sum is optional
   Array x, residual;
-  float *weight, *bias, *gate;
+  Array weight, bias, gate;
   float* means;  ///< [rows, 2], between phases: of the gradient, and of it times the normalised row
 };
 
@@ -127,15 +127,13 @@ struct Activate {
   int64_t rows, width;
   Activation function;
   bool gated;
-  Array x;
-  const float* bias;
+  Array x, bias;
   Array out;
 };
 
 struct ActivateGradients {
   Array out;  ///< given
-  Array x;
-  float* bias;
+  Array x, bias;
 };
 
 /// Turns each pair (i, i + width / 2) of each head by its token's angle, or back when `inverse`.
@@ -171,7 +169,7 @@ struct CrossEntropy {
 struct SumRows {
   int64_t rows, columns;
   Matrix x;
-  float* out;
+  Array out;
 };
 
 /// out[length] = the sum of `count` arrays of its type, in their order and in fp32, over `divisor`.

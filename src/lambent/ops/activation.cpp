@@ -60,13 +60,17 @@ Tensor activate(const Tensor& x, const Tensor& bias, Activation function, bool g
 
   const int64_t width = gated ? columns / 2 : columns;
   const auto arguments = [=](const Tensors& inputs, const Tensor& out) {
-    return kernels::Activate{
-        inputs[0].numel() / columns, width,     function, gated, array(inputs[0]),
-        floats(inputs[1]),           array(out)};
+    return kernels::Activate{inputs[0].numel() / columns,
+                             width,
+                             function,
+                             gated,
+                             array(inputs[0]),
+                             array(inputs[1]),
+                             array(out)};
   };
   std::vector<int64_t> sizes = x.sizes().vec();
   sizes.back() = width;
-  const Tensors inputs{dense(x), dense(bias, at::kFloat)};
+  const Tensors inputs{dense(x), dense(bias)};
   const Tensor out = pooled_empty(sizes, x.options());
   table->activate(arguments(inputs, out));
 
@@ -75,7 +79,7 @@ Tensor activate(const Tensor& x, const Tensor& bias, Activation function, bool g
     Tensors result{pooled_empty(saved[0].sizes(), saved[0].options()),
                    saved[1].defined() ? pooled_empty({columns}, saved[1].options()) : Tensor()};
     table->activate_backward(arguments(saved, {}),
-                             {array(of_out), array(result[0]), floats(result[1])});
+                             {array(of_out), array(result[0]), array(result[1])});
     return result;
   };
   return attach_backward({x, bias}, {out}, inputs, backward)[0];

@@ -80,7 +80,7 @@ Tensor sum_rows(const Tensor& x) {
   if (table == nullptr) return x.sum(0, /*keepdim=*/false, sum_type(x));
   const Tensor rows = with_dense_rows(x);
   Tensor out = pooled_empty({x.size(1)}, x.options().dtype(at::kFloat));
-  table->sum_rows({x.size(0), x.size(1), {array(rows), rows.stride(0)}, floats(out)});
+  table->sum_rows({x.size(0), x.size(1), {array(rows), rows.stride(0)}, array(out)});
   return out;
 }
 

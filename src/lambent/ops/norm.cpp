@@ -46,8 +46,8 @@ struct Segment {
   int64_t index, first, rows, width;
 
   kernels::Array of(const Tensor& x) const { return array(x) + first * width; }
-  float* vector(const Tensor& x) const {
-    return floats(x) + (x.defined() && x.dim() == 2 ? index * width : 0);
+  kernels::Array vector(const Tensor& x) const {
+    return array(x) + (x.defined() && x.dim() == 2 ? index * width : 0);
   }
 
   kernels::Norm arguments(const Tensor& x, const Tensor& sum, const NormVectors& v,
@@ -119,8 +119,7 @@ NormResult norm(const Tensor& x, const Tensor& residual, const Tensor& weight, c
   const bool sums = residual.defined() || options.dropout.on();
   const Tensor input = dense(x);
   const Tensor addend = dense(residual);
-  const NormVectors v{dense(given_vectors.weight, at::kFloat),
-                      dense(given_vectors.bias, at::kFloat), dense(gate, at::kFloat)};
+  const NormVectors v{dense(given_vectors.weight), dense(given_vectors.bias), dense(gate)};
   const Tensor statistics = pooled_empty({rows, 2}, wide);
   Tensors outputs{pooled_empty(x.sizes(), wide.dtype(dtype))};
   const Tensor sum =

@@ -17,7 +17,7 @@ template <Activation Function>
                                             int64_t row, float* bias_sums) {
   for_each_vector(args.width, [&](int64_t i, auto lanes) {
     const InputGradients of = activate_backward_vector<Function>(args, gradients, row, i, lanes);
-    if (gradients.bias == nullptr) return;
+    if (!gradients.bias) return;
     add_to(bias_sums + i, of.left, lanes);
     if (args.gated) add_to(bias_sums + args.width + i, of.right, lanes);
   });

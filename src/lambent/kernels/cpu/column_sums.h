@@ -29,8 +29,9 @@ void sum_over_rows(int64_t rows, int64_t columns, const Body& body, const Finish
 }
 
 /// Copies to an optional output.
-LAMBENT_INLINE void deliver(float* out, const float* totals, int64_t count) {
-  if (out != nullptr) std::memcpy(out, totals, count * 4);
+LAMBENT_INLINE void deliver(Array out, const float* totals, int64_t count) {
+  for_each_vector(out ? count : 0,
+                  [&](int64_t i, auto lanes) { store(out, i, load(totals + i, lanes), lanes); });
 }
 
 }  // namespace lambent::kernels::LAMBENT_ISA

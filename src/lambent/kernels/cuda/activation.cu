@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(kMostThreads)
     const InputGradients of = activate_backward_vector<Function>(args, gradients, row, i, lanes);
     sums = {sums.left + of.left, sums.right + of.right};
   }
-  if (gradients.bias == nullptr) return;
+  if (!gradients.bias) return;
   float* part = bias_parts + tiling.part() * input_width(args);
   store(part + i, sums.left, lanes);
   if (args.gated) store(part + args.width + i, sums.right, lanes);
@@ -45,7 +45,7 @@ void activate(const Activate& args) {
 void activate_backward(const Activate& args, const ActivateGradients& gradients) {
   const Tiling tiling(args.rows, args.width, 2 * kResidentBlocks);
   const int64_t columns = input_width(args);
-  const auto memory = scratch(gradients.bias != nullptr ? tiling.parts * columns * 4 : 0);
+  const auto memory = scratch(gradients.bias ? tiling.parts * columns * 4 : 0);
   auto* parts = static_cast<float*>(memory.get());
   with_function(args.function, [&]<Activation Function>() {
     launch(activate_backward_kernel<Function>, tiling.grid(), args, gradients, tiling, parts);

@@ -37,9 +37,9 @@ __global__ void __launch_bounds__(kMostThreads)
 void norm(const Norm& args) { launch(norm_kernel, {args.rows, team_for(args.width)}, args); }
 
 void norm_backward(const Norm& args, const NormGradients& gradients) {
-  float* const outputs[] = {gradients.weight, gradients.bias, gradients.gate};
+  const Array outputs[] = {gradients.weight, gradients.bias, gradients.gate};
   int vectors = args.phase == Phase::apply ? 0 : 3;
-  while (vectors > 0 && outputs[vectors - 1] == nullptr) --vectors;
+  while (vectors > 0 && !outputs[vectors - 1]) --vectors;
   const int64_t stride = vectors * args.width;
   const bool shared = stride * 4 <= kMostSharedBytes;
   const int64_t threads = team_for(args.width);

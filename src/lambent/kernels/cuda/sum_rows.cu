@@ -8,8 +8,7 @@ constexpr int kSummingWarps = 16;
 
 /// A block has a warp's width of columns, and each of its warps some of the parts.
 __global__ void __launch_bounds__(kSummingWarps* kWarp)
-    sum_parts_kernel(const float* rows, int64_t parts, int64_t stride, int64_t columns,
-                     float* out) {
+    sum_parts_kernel(const float* rows, int64_t parts, int64_t stride, int64_t columns, Array out) {
   __shared__ float of_warps[kSummingWarps][kWarp];
   const unsigned warp = threadIdx.x / kWarp;
   const unsigned place = threadIdx.x % kWarp;
@@ -23,7 +22,7 @@ __global__ void __launch_bounds__(kSummingWarps* kWarp)
   wait_for_team();
   if (warp > 0 || column >= columns) return;
   for (int other = 1; other < kSummingWarps; ++other) sum += of_warps[other][place];
-  out[column] = sum;
+  store(out, column, splat(sum), 1);
 }
 
 __global__ void __launch_bounds__(kMostThreads)
@@ -39,8 +38,8 @@ __global__ void __launch_bounds__(kMostThreads)
 
 }  // namespace
 
-void sum_parts(const float* rows, int64_t parts, int64_t stride, int64_t columns, float* out) {
-  if (out == nullptr) return;
+void sum_parts(const float* rows, int64_t parts, int64_t stride, int64_t columns, Array out) {
+  if (!out) return;
   launch(sum_parts_kernel, {ceil_div(columns, kWarp), kSummingWarps * kWarp}, rows, parts, stride,
          columns, out);
 }

@@ -38,7 +38,7 @@ struct Tiling {
   }
 };
 
-/// out[columns] = the sum of `parts` rows that are `stride` apart, unless out is null.
-void sum_parts(const float* rows, int64_t parts, int64_t stride, int64_t columns, float* out);
+/// out[columns] = the sum of `parts` rows that are `stride` apart, unless out is absent.
+void sum_parts(const float* rows, int64_t parts, int64_t stride, int64_t columns, Array out);
 
 }  // namespace lambent::kernels::cuda

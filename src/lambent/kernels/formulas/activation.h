@@ -67,7 +67,7 @@ void with_function(Activation function, const Body& body) {
 
 LAMBENT_INLINE Floats input(const Activate& args, int64_t row, int64_t column, int64_t lanes) {
   const Floats x = load(args.x, row * input_width(args) + column, lanes);
-  return args.bias != nullptr ? x + load(args.bias + column, lanes) : x;
+  return args.bias ? x + load(args.bias, column, lanes) : x;
 }
 
 template <Activation Function>

@@ -38,7 +38,7 @@ LAMBENT_INLINE Floats add_inputs(const Norm& args, int64_t row) {
   Floats total{};
   for_each_vector(args.width, [&](int64_t i, auto lanes) {
     Floats x = drop(load(args.x, start + i, lanes), i);
-    if (args.gate != nullptr) x *= load(args.gate + i, lanes);
+    if (args.gate) x *= load(args.gate, i, lanes);
     if (args.residual) x += load(args.residual, start + i, lanes);
     total += args.sum ? store(args.sum, start + i, x, lanes) : x;
   });
@@ -77,8 +77,8 @@ LAMBENT_ROW void norm_row(const Norm args, int64_t row) {
 
   for_each_vector(args.width, [&](int64_t i, auto lanes) {
     Floats y = (load(sum, start + i, lanes) - mean) * gain;
-    if (args.weight != nullptr) y *= load(args.weight + i, lanes);
-    if (args.bias != nullptr) y += load(args.bias + i, lanes);
+    if (args.weight) y *= load(args.weight, i, lanes);
+    if (args.bias) y += load(args.bias, i, lanes);
     store(args.out, start + i, y, lanes);
   });
 }
@@ -95,7 +95,7 @@ LAMBENT_ROW void norm_backward_row(const Norm args, const NormGradients gradient
     return (load(sum, start + i, lanes) - mean) * gain;
   };
   const auto weighted = [&](Floats gradient, int64_t i, auto lanes) {
-    return args.weight != nullptr ? gradient * load(args.weight + i, lanes) : gradient;
+    return args.weight ? gradient * load(args.weight, i, lanes) : gradient;
   };
 
   float shift = args.phase == Phase::apply ? gradients.means[2 * row] : 0;
@@ -110,8 +110,8 @@ LAMBENT_ROW void norm_backward_row(const Norm args, const NormGradients gradient
       total += gradient;
       along += gradient * y;
       prefetch(gradients.x, start + i);
-      if (gradients.weight != nullptr) add_to(sums + i, given * y, lanes);
-      if (gradients.bias != nullptr) add_to(sums + args.width + i, given, lanes);
+      if (gradients.weight) add_to(sums + i, given * y, lanes);
+      if (gradients.bias) add_to(sums + args.width + i, given, lanes);
     });
     shift = args.centred ? sum_lanes(total) / width : 0;
     slope = sum_lanes(along) / width;
@@ -129,9 +129,9 @@ LAMBENT_ROW void norm_backward_row(const Norm args, const NormGradients gradient
     Floats gradient = (given - shift - normalised(i, lanes) * slope) * gain;
     if (gradients.sum) gradient += load(gradients.sum, start + i, lanes);
     if (gradients.residual) store(gradients.residual, start + i, gradient, lanes);
-    if (args.gate != nullptr) {
+    if (args.gate) {
       add_to(sums + 2 * args.width + i, gradient * load(args.x, start + i, lanes), lanes);
-      gradient *= load(args.gate + i, lanes);
+      gradient *= load(args.gate, i, lanes);
     }
     store(gradients.x, start + i, drop(gradient, i), lanes);
     prefetch(gradients.out, start + args.width + i);
