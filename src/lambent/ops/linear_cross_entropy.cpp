@@ -2,6 +2,7 @@
 #include <ATen/ops/tensor.h>
 
 #include <array>
+#include <span>
 
 #include "lambent/base/error.h"
 #include "lambent/ops/cross_entropy.h"
