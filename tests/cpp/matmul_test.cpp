@@ -48,6 +48,17 @@ TEST_P(Matmul, MatchesFloat64OnOddShapesInEveryForm) {
   }
 }
 
+TEST_P(Matmul, TakesExpandedOperands) {
+  at::manual_seed(0);
+  for (const int64_t m : {2, 40, 150}) {
+    const Tensor a = at::randn({1, 50}).expand({m, 50});
+    const Tensor b = at::randn({1, 50}).expand({70, 50}).t();
+    const Tensor out = at::randn({m, 70});
+    ops::matmul_into(out, a, b);
+    EXPECT_TRUE(out.allclose(a.mm(b), 1e-4, 1e-4)) << m;
+  }
+}
+
 TEST_P(Matmul, SumsRows) {
   at::manual_seed(0);
   for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16}) {

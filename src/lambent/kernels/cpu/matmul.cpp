@@ -208,7 +208,7 @@ void multiply(const Matmul& args) {
 [[gnu::flatten]] void dot_columns(const Matmul args, Range columns) {
   constexpr int64_t kGroup = 4;     // columns that share each load of a
   constexpr int64_t kAhead = 3072;  // elements
-  const int64_t ahead = round_up(ceil_div(kAhead, args.b.stride), kGroup) * args.b.stride;
+  const int64_t ahead = round_up(ceil_div(kAhead, args.k), kGroup) * args.b.stride;
   for (int64_t left = columns.begin; left < columns.end; left += kGroup) {
     const int64_t count = smaller(kGroup, columns.end - left);
     const Array b = from_corner(args.b, 0, left).values;
