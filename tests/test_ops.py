@@ -255,6 +255,19 @@ def test_swiglu(instruction_set, dtype, shape):
 
 
 @DTYPES
+@pytest.mark.parametrize("width", [2, 70, 512])
+def test_weights_and_biases_may_be_bf16(instruction_set, dtype, width):
+    def ours(x, weight, bias, shift):
+        return ops.layer_norm(x, weight, bias, eps=0.1), ops.bias_activation(x, shift, "silu")
+
+    def oracle(x, weight, bias, shift):
+        return F.layer_norm(x, (width,), weight, bias, 0.1), F.silu(x + shift)
+
+    vectors = randn(3, width + 1, dtype=torch.bfloat16)[:, 1:]  # not aligned
+    assert_agree(ours, oracle, [randn(300, width, dtype=dtype), *vectors])
+
+
+@DTYPES
 @pytest.mark.parametrize(("width", "leading"), [(2, ()), (42, (2,)), (128, (1,))])
 def test_rotary(instruction_set, dtype, width, leading):
     angles = torch.randn(*leading, 19, width // 2)
