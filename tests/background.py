@@ -3,12 +3,15 @@
 import contextlib
 import multiprocessing
 import os
+import re
 import signal
 import sys
 import tempfile
 import time
 import weakref
 from pathlib import Path
+
+import numpy as np
 
 from lambent import cli
 
@@ -32,6 +35,18 @@ def until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.002)
+
+
+def errors(text):
+    assert "Traceback" not in text
+    return re.findall("^error: .*", text, re.MULTILINE)
+
+
+def spoil(data):
+    """Makes the rank that reads the next batch throw."""
+    ids = np.load(data, mmap_mode="r+")
+    ids[:, 0] = 1000
+    ids.flush()
 
 
 def _main(arguments, log):

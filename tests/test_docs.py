@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-import socket
 import subprocess
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -13,6 +12,7 @@ import pytest
 import torch
 import transformers
 from lambent.info import info
+from this_machine import free_port
 from tiny_encoders import make_bert, make_vit, sentences, write_images, write_records
 from tiny_models import make_ids, make_model
 from tiny_pipelines import make_pipeline
@@ -105,8 +105,7 @@ def names_taken_for_granted(block):
 @pytest.mark.parametrize("block", each_block("python"))
 def test_python(block, monkeypatch):
     """Each in a process of its own, as torchrun's only rank."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        place = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_PORT": str(probe.getsockname()[1])}
+    place = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_PORT": str(free_port())}
     for name, value in (place | {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}).items():
         monkeypatch.setenv(name, value)
 

@@ -1,8 +1,6 @@
 """The recipe for a larger batch, the second stage, and the choice of a micro-batch."""
 
-import re
 import resource
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +9,7 @@ from hypothesis import strategies as st
 from lambent.distributed import fork
 from lambent.native import core
 from on_ranks import assert_same_run, record
+from this_machine import process_bytes
 from tiny_encoders import make_bert
 from tiny_models import job, make_ids, make_model, step, trainer
 
@@ -124,8 +123,7 @@ def test_the_micro_batch_shrinks_to_fit_in_memory(tmp_path):
     def within_limit(planned):
         def body(cluster):
             core.empty_cache()
-            mapped = int(re.findall(r"VmSize:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-            resource.setrlimit(resource.RLIMIT_AS, (1024 * mapped + room,) * 2)
+            resource.setrlimit(resource.RLIMIT_AS, (process_bytes("VmSize") + room,) * 2)
             return step(core.Trainer(planned, cluster))
 
         return fork(body, 1, 60)[0]

@@ -1,6 +1,5 @@
 """State that does not fit: the budget, checkpoints, and a disk that is full."""
 
-import re
 import resource
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import pytest
 from lambent.distributed import fork
 from lambent.native import core
 from on_ranks import assert_same_run, record
+from this_machine import process_bytes
 from tiny_models import job, job_with_dropout, make_ids, make_model, step
 
 import lambent
@@ -34,8 +34,7 @@ def within(room, folder, **options):
 
     def on_rank(cluster):
         core.empty_cache()
-        resident = int(re.findall(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-        planned = job(**options, out=folder, memory=f"{resident / 1024 + room / 2**20}MiB")
+        planned = job(**options, out=folder, memory=f"{(process_bytes('VmRSS') + room) / 2**20}MiB")
         inherited = core.pooled_bytes()
         run = core.Trainer(planned, cluster)
         peak = max(step(run)["peak_bytes"] for _ in range(run.steps))
@@ -60,8 +59,7 @@ def test_a_run_that_cannot_fit_is_told_what_would(wide, tmp_path):
 
 def test_streaming_on_ranks_matches(wide):
     options = wide | {"precision": "fp32", "lr": 0.01, "micro_batch": 1}
-    resident = int(re.findall(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-    tight = {"offload": "disk", "memory": f"{resident / 1024 + 40}MiB"}
+    tight = {"offload": "disk", "memory": f"{process_bytes('VmRSS') / 2**20 + 40}MiB"}
     assert_same_run(record(**options, **tight, pipeline=2, ranks=4), record(**options))
 
 
