@@ -16,22 +16,29 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 
 
+def sources(compiled: Path) -> list[Path]:
+    """The file, or those that CMake has joined in it."""
+    if compiled.parent.name != "Unity":
+        return [compiled]
+    return [Path(name) for name in re.findall(r'#include "(.+)"', compiled.read_text())]
+
+
 def units(build: Path) -> dict[Path, tuple[list[str], list[str]]]:
     """Each folder's files and flags. Kernels are built many times; the last has the most code."""
     files: dict[Path, dict[str, None]] = defaultdict(dict)
     flags: dict[Path, list[str]] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        path = Path(entry["file"])
-        if not path.is_relative_to(ROOT) or path.is_relative_to(build):
-            continue
-        if path.suffix == ".cu" and "nvcc" in entry["command"].split()[0]:
+        compiler, *words = shlex.split(re.sub(r" -o \S+ -c \S+$", "", entry["command"]))
+        if "nvcc" in compiler:
             continue  # checked as the stand-in card builds it
-        # Python modules cannot share a unit, and CUDA sources share one only with each other.
-        alone = "PYBIND11_MODULE" in path.read_text()
-        unit = path if alone else path.with_name(path.parent.name + path.suffix)
-        files[unit][str(path)] = None
-        words = shlex.split(re.sub(r" -o \S+ -c \S+$", "", entry["command"]))[1:]
-        flags[unit] = [word for word in words if word not in ("-fopenmp", "-Werror")]
+        for path in sources(Path(entry["file"])):
+            if not path.is_relative_to(ROOT) or path.is_relative_to(build):
+                continue
+            # Python modules cannot share a unit, and CUDA sources share one only with each other.
+            alone = "PYBIND11_MODULE" in path.read_text()
+            unit = path if alone else path.with_name(path.parent.name + path.suffix)
+            files[unit][str(path)] = None
+            flags[unit] = [word for word in words if word not in ("-fopenmp", "-Werror")]
     programs = [*ROOT.glob("*/cpp/main.cpp"), *ROOT.glob("tests/fuzz/*.cpp")]  # built on their own
     return {unit: (list(files[unit]), flags[unit]) for unit in files} | {
         path: ([str(path)], flags[ROOT / "tests/cpp/cpp.cpp"]) for path in programs

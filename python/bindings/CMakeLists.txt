@@ -18,4 +18,5 @@ target_compile_definitions(_options PRIVATE
   LAMBENT_CUDA_ARCHITECTURES="${cuda_architecture_names}")
 
 add_module(_core boost.cpp core.cpp optim.cpp ranks.cpp video.cpp)
+set_target_properties(_core PROPERTIES UNITY_BUILD ON)
 target_link_libraries(_core PRIVATE lambent ${torch_python})

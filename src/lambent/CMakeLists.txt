@@ -16,6 +16,14 @@ target_link_libraries(lambent PUBLIC Lambent::Torch PRIVATE lambent_base OpenMP:
 target_link_options(lambent PRIVATE -Wl,--no-undefined)
 set_target_properties(lambent PROPERTIES EXPORT_NAME Lambent INSTALL_RPATH $ORIGIN/../../torch/lib)
 
+# Parsing torch's headers takes most of a file's time, so each folder is compiled as one unit.
+set_target_properties(lambent lambent_base PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+foreach(source IN LISTS sources base_sources)
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(GET folder FILENAME folder)
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
+endforeach()
+
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/cpu/*.cpp)
 function(add_kernels name)
   add_library(lambent_${name} OBJECT ${kernel_sources})

@@ -9,6 +9,7 @@ endif()
 
 file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(lambent_tests ${test_sources})
+set_target_properties(lambent_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(lambent_tests PRIVATE -O0)
 target_link_libraries(lambent_tests PRIVATE lambent GTest::gtest_main)
 add_test(NAME cpp COMMAND lambent_tests)
