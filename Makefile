@@ -13,16 +13,19 @@ demo: install
 	@echo "The demo takes about a minute."
 	lambent demo
 
+# Two workers share the cores, so a thread that waits must not spin. On the card the tests must
+# keep their order, which `--dist loadfile` does not.
+test: export OMP_WAIT_POLICY = passive
 test: .venv/with-test
 	@$(MAKE) --no-print-directory install TESTS=ON
 	@echo "The tests take about 10 minutes on two cores, and download five models (2 GB) once."
 	ctest --test-dir $(BUILD) --output-on-failure
-	pytest $(PYTEST_ARGS)
-	pytest --card stand-in
+	pytest -n 2 --dist loadfile $(PYTEST_ARGS)
+	pytest -n 2 --card stand-in
 
 lint: .venv/with-lint .venv/with-test
 	@$(MAKE) --no-print-directory install TESTS=ON
-	@echo "The lint takes about 5 minutes on two cores."
+	@echo "The lint takes about 2 minutes on two cores."
 	ruff check
 	ruff format --check
 	mypy
@@ -74,7 +77,7 @@ study: install
 
 # An editable install: Python changes show at once, and C++ changes after the next `make install`.
 install: .venv/with-build
-	@test -f $(BUILD)/src/lambent/liblambent.so || echo "The first build takes about 5 minutes on two cores."
+	@test -f $(BUILD)/src/lambent/liblambent.so || echo "The first build takes about 3 minutes on two cores."
 	pip install --quiet --no-build-isolation --no-deps --editable . -C build-dir=$(BUILD) \
 	  $(if $(TESTS),-C cmake.define.LAMBENT_TESTS=ON) $(if $(CI),$(CI_SETTINGS))
 

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -175,18 +176,22 @@ def test_a_script_under_torchrun_needs_only_the_name(tmp_path):
 
 
 def test_its_memory_is_private_reserved_and_nameless():
+    def named():
+        return set(re.findall(r"/dev/shm/\S+", Path("/proc/self/maps").read_text()))
+
+    inherited = named()
+
     def memory():
+        assert named() <= inherited
         links = [path for path in Path("/proc/self/fd").iterdir() if path.exists()]
         return [path.stat() for path in links if "memfd:lambent" in str(path.readlink())]
 
-    before = set(Path("/dev/shm").iterdir())
     for files in launch(memory, 2):
         assert files
         assert all(
             f.st_mode & 0o777 == 0o600 and f.st_nlink == 0 and f.st_blocks * 512 >= f.st_size
             for f in files
         )
-    assert set(Path("/dev/shm").iterdir()) == before
 
 
 def test_a_waiting_rank_sleeps():
@@ -253,4 +258,4 @@ def test_a_dead_peer_is_noticed_though_its_child_lives(tmp_path, call):
 )
 def test_misuse_is_an_error_and_not_a_hang(call, message):
     with pytest.raises(lambent.Error, match=message):
-        launch(lambda: call(dist.get_rank()), 2, timeout=1)
+        launch(lambda: call(dist.get_rank()), 2, timeout=1 if "within" in message else 60)

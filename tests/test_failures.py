@@ -21,7 +21,7 @@ def job(tmp_path):
 
 @pytest.fixture
 def running(job):
-    run = Background(job | {"tensor": "2x2", "timeout": 2})
+    run = Background(job | {"tensor": "2x2", "timeout": 4})
     run.wait_for_step(2)
     return run
 
@@ -35,7 +35,7 @@ def test_a_killed_rank_is_named(running, rank):
 
 def test_a_stalled_rank_is_named(running):
     running.signal(signal.SIGSTOP, rank=3)
-    assert errors(running.finish(1, seconds=10)) == ["error: rank 3 did not answer within 2 s."]
+    assert errors(running.finish(1, seconds=20)) == ["error: rank 3 did not answer within 4 s."]
 
 
 def test_a_killed_launcher_leaves_no_rank(running):

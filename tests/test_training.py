@@ -146,7 +146,7 @@ def test_a_folder_in_use_or_used_is_refused(tmp_path, start):
 
 def test_fine_tuning_gpt2_on_text_lowers_the_loss_that_transformers_sees(tmp_path):
     (tmp_path / "train.txt").write_text(topics["specialnames"])
-    (tmp_path / "held-out.txt").write_text(topics["for"] + topics["try"])
+    (tmp_path / "held-out.txt").write_text(topics["for"] + topics["with"])
     run = lambent.train(
         model="openai-community/gpt2",
         data=tmp_path / "train.txt",
