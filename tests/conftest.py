@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -55,6 +56,10 @@ def pytest_collection_modifyitems(config, items):
             (item for item in items if item not in elsewhere),
             key=lambda item: item.get_closest_marker("card") is not None,
         )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection, in every forked rank too, walks all that was imported
 
 
 def pytest_generate_tests(metafunc):
