@@ -29,7 +29,7 @@ def requirements(name: str) -> list[str]:
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
     if name != "build":
         return list(settings["project"]["optional-dependencies"][name])
-    tools = ["cmake>=3.25", "ninja"]
+    tools = ["cmake>=3.25.2", "ninja"]
     return [*tools, *settings["build-system"]["requires"], *settings["project"]["dependencies"]]
 
 
