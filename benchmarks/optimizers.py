@@ -62,9 +62,9 @@ def run(machine: Machine, rounds: int) -> None:
             row(
                 [
                     ours,
-                    f"{a * 1e3:.1f}",
+                    f"{a * 1e3:.2f}",
                     peer,
-                    f"{b * 1e3:.1f}",
+                    f"{b * 1e3:.2f}",
                     f"{b / a:.2f}x",
                     f"{moved * count / a / rate:.0%}",
                 ]
