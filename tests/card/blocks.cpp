@@ -115,7 +115,9 @@ float exchange(float x, int bits) {
 }
 
 float* shared_floats() { return shared_memory.data(); }
-uint16_t bf16_bits(float x) { return c10::BFloat16(x).x; }
+uint32_t bf16_pair(float first, float second) {
+  return c10::BFloat16(first).x | uint32_t{c10::BFloat16(second).x} << 16U;
+}
 void* current_stream() { return nullptr; }
 
 std::shared_ptr<void> scratch(int64_t bytes) {

@@ -5,25 +5,31 @@
 namespace lambent::kernels::cuda {
 namespace {
 
-template <Activation Function>
+template <Activation Function, class Width>
 __global__ void __launch_bounds__(kMostThreads)
-    activate_kernel(const Activate args, const Tiling tiling) {
+    activate_kernel(const Activate args, const Tiling tiling, Width width) {
   const int64_t i = tiling.column();
-  const int64_t lanes = lanes_at(i, args.width);
-  if (lanes <= 0) return;
-  for (int64_t row = tiling.part(); row < args.rows; row += tiling.parts)
+  if (i >= args.width) return;
+  const auto lanes = lanes_at(i, width);
+  LAMBENT_KEEP_ROLLED
+  for (int64_t row = tiling.part(); row < args.rows; row += tiling.parts) {
+    if (args.gated) fetch_ahead((2 * row + 1) * args.width + i, args.x);
     activate_vector<Function>(args, row, i, lanes);
+  }
 }
 
-template <Activation Function>
+template <Activation Function, class Width>
 __global__ void __launch_bounds__(kMostThreads)
     activate_backward_kernel(const Activate args, const ActivateGradients gradients,
-                             const Tiling tiling, float* bias_parts) {
+                             const Tiling tiling, Width width, float* bias_parts) {
   const int64_t i = tiling.column();
-  const int64_t lanes = lanes_at(i, args.width);
-  if (lanes <= 0) return;
+  if (i >= args.width) return;
+  const auto lanes = lanes_at(i, width);
   InputGradients sums{};
+  LAMBENT_KEEP_ROLLED
   for (int64_t row = tiling.part(); row < args.rows; row += tiling.parts) {
+    fetch_ahead(row * args.width + i, gradients.out);
+    if (args.gated) fetch_ahead((2 * row + 1) * args.width + i, args.x);
     const InputGradients of = activate_backward_vector<Function>(args, gradients, row, i, lanes);
     sums = {sums.left + of.left, sums.right + of.right};
   }
@@ -38,7 +44,10 @@ __global__ void __launch_bounds__(kMostThreads)
 void activate(const Activate& args) {
   const Tiling tiling(args.rows, args.width, 8 * kResidentBlocks);
   with_function(args.function, [&]<Activation Function>() {
-    launch(activate_kernel<Function>, tiling.grid(), args, tiling);
+    const auto start = [&]<class Width>(Width width) {
+      launch(activate_kernel<Function, Width>, tiling.grid(), args, tiling, width);
+    };
+    with_alignment(start, args.width, args.x, args.bias, args.out);
   });
 }
 
@@ -48,9 +57,13 @@ void activate_backward(const Activate& args, const ActivateGradients& gradients)
   const auto memory = scratch(gradients.bias ? tiling.parts * columns * 4 : 0);
   auto* parts = static_cast<float*>(memory.get());
   with_function(args.function, [&]<Activation Function>() {
-    launch(activate_backward_kernel<Function>, tiling.grid(), args, gradients, tiling, parts);
+    const auto start = [&]<class Width>(Width width) {
+      launch(activate_backward_kernel<Function, Width>, tiling.grid(), args, gradients, tiling,
+             width, parts);
+    };
+    with_alignment(start, args.width, args.x, args.bias, gradients.out, gradients.x);
   });
-  sum_parts(parts, tiling.parts, columns, columns, gradients.bias);
+  if (gradients.bias) sum_parts(parts, tiling.parts, {1, columns, gradients.bias});
 }
 
 }  // namespace lambent::kernels::cuda

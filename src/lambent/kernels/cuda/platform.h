@@ -7,6 +7,9 @@
 
 #include "lambent/kernels/cuda/runtime.h"
 
+#define LAMBENT_UNROLL _Pragma("unroll")
+#define LAMBENT_KEEP_ROLLED _Pragma("unroll 1")
+
 namespace lambent::kernels::cuda {
 
 template <class... Parameters, class... Arguments>
@@ -36,8 +39,20 @@ __device__ __forceinline__ float exchange(float x, int bits) {
   return __shfl_xor_sync(0xFFFFFFFF, x, bits);
 }
 
-__device__ __forceinline__ uint16_t bf16_bits(float x) {
-  return __bfloat16_as_ushort(__float2bfloat16_rn(x));
+__device__ __forceinline__ void bring_to_cache(const void* at) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(at));
+}
+
+/// Both, rounded, with the first in the low half.
+__device__ __forceinline__ uint32_t bf16_pair(float first, float second) {
+  const __nv_bfloat162 pair = __floats2bfloat162_rn(first, second);
+  return *reinterpret_cast<const uint32_t*>(&pair);
+}
+
+/// exp2f(), without the three instructions that keep results below 2^-126.
+__device__ __forceinline__ float power_of_two(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
 }
 
 }  // namespace lambent::kernels::cuda

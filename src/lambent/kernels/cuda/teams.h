@@ -13,10 +13,15 @@ constexpr int kMostThreads = 256;
 /// About what the largest cards hold at a time. Each leaves a row of partial sums.
 constexpr int64_t kResidentBlocks = 1024;
 
-/// The threads that cover `width` in the fewest equal rounds.
-constexpr int64_t team_for(int64_t width) {
+/// The threads that cover `width` in the fewest equal rounds, but at least so many.
+constexpr int64_t team_for(int64_t width, int64_t rounds = 1) {
   const int64_t vectors = std::max<int64_t>(ceil_div(width, kLanes), 1);
-  return round_up(ceil_div(vectors, ceil_div(vectors, kMostThreads)), kWarp);
+  return round_up(ceil_div(vectors, std::max(rounds, ceil_div(vectors, kMostThreads))), kWarp);
+}
+
+/// body(width), as Aligned if it and all the other strides and arrays are.
+void with_alignment(const auto& body, int64_t width, const auto&... others) {
+  are_aligned(width, others...) ? body(Aligned{width}) : body(width);
 }
 
 /// For columns that do not meet: a thread has one vector of them, in every `parts`-th row.
@@ -38,7 +43,13 @@ struct Tiling {
   }
 };
 
-/// out[columns] = the sum of `parts` rows that are `stride` apart, unless out is absent.
-void sum_parts(const float* rows, int64_t parts, int64_t stride, int64_t columns, Array out);
+/// Vectors of one width that lie side by side in rows of partial sums. Any may be absent.
+struct Totals {
+  int64_t count, width;
+  Array first, second, third;
+};
+
+/// Sums the rows of parts[rows, count * width].
+void sum_parts(const float* parts, int64_t rows, const Totals& totals);
 
 }  // namespace lambent::kernels::cuda

@@ -32,6 +32,10 @@ LAMBENT_INLINE Range elements_of_chunk(const Update& owner) {
   return overlap({first, first + kUpdateChunk}, {0, owner.whole.count});
 }
 
+LAMBENT_INLINE bool is_all_aligned(const Weights& w, Range elements) {
+  return are_aligned(elements.size(), w.weight, w.gradient, w.residual, w.first, w.second, w.copy);
+}
+
 LAMBENT_INLINE int64_t tensor_of_thread() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 
 __global__ void begin_kernel(const Updates updates) {
@@ -44,15 +48,21 @@ __global__ void __launch_bounds__(kMostThreads)
     square_sum_kernel(const Updates updates, ChunkSums* sums) {
   const Update& owner = owner_of_chunk(updates);
   const Range elements = elements_of_chunk(owner);
-  const double sum = square_sum(owner.whole.gradient + elements.begin, elements.size());
+  const Array values = owner.whole.gradient + elements.begin;
+  const double sum = are_aligned(values, elements.size())
+                         ? square_sum<Aligned>(values, elements.size())
+                         : square_sum(values, elements.size());
   if (leads_team()) sums[blockIdx.x] = {0, static_cast<float>(sum)};
 }
 
 __global__ void __launch_bounds__(kMostThreads)
     measure_kernel(const Updates updates, ChunkSums* sums) {
   const Update& owner = owner_of_chunk(updates);
-  const SquareSums own =
-      skips(updates) ? SquareSums{} : measure_update(owner, elements_of_chunk(owner));
+  const Range elements = elements_of_chunk(owner);
+  SquareSums own;
+  if (!skips(updates))
+    own = is_all_aligned(owner.whole, elements) ? measure_update<Aligned>(owner, elements)
+                                                : measure_update(owner, elements);
   if (leads_team())
     sums[blockIdx.x] = {static_cast<float>(own.weight), static_cast<float>(own.update)};
 }
@@ -61,13 +71,13 @@ __global__ void __launch_bounds__(kMostThreads)
 __global__ void __launch_bounds__(kMostThreads)
     total_kernel(const Updates updates, const ChunkSums* sums) {
   const Update& owner = updates.all[blockIdx.x];
-  Floats weight{};
-  Floats update{};
+  float weight = 0;
+  float update = 0;
   for (int64_t i = threadIdx.x; i * kUpdateChunk < owner.whole.count; i += blockDim.x) {
-    weight.a += sums[owner.first_chunk + i].weight;
-    update.a += sums[owner.first_chunk + i].update;
+    weight += sums[owner.first_chunk + i].weight;
+    update += sums[owner.first_chunk + i].update;
   }
-  const SquareSums total{sum_lanes(weight), sum_lanes(update)};
+  const SquareSums total{sum_team(weight), sum_team(update)};
   if (leads_team()) updates.sums[blockIdx.x] = total;
 }
 
@@ -80,7 +90,9 @@ __global__ void rate_kernel(const Updates updates) {
 __global__ void __launch_bounds__(kMostThreads) apply_kernel(const Updates updates) {
   if (skips(updates)) return;
   const Update& owner = owner_of_chunk(updates);
-  apply_update(owner, elements_of_chunk(owner));
+  const Range elements = elements_of_chunk(owner);
+  is_all_aligned(owner.whole, elements) ? apply_update<Aligned>(owner, elements)
+                                        : apply_update(owner, elements);
 }
 
 Grid thread_for_each_tensor(const Updates& updates) {

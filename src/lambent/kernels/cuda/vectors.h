@@ -1,178 +1,175 @@
 #pragma once
 
-// cpu/simd.h for a card. A thread's vector is as wide as its widest load of fp32, and a block is
-// the team that shares a row.
+// cpu/simd.h for a card: memory, and the team that shares a row, which is a block.
 
 #include <cmath>
 #include <numbers>
 
-#include "lambent/kernels/cuda/platform.h"
+#include "lambent/kernels/cuda/lanes.h"
 #include "lambent/kernels/kernels.h"
-
-#define LAMBENT_INLINE __device__ __forceinline__
-#define LAMBENT_ROW LAMBENT_INLINE
 
 namespace lambent::kernels::cuda {
 
-constexpr int64_t kLanes = 4;
 constexpr int kWarp = 32;
+constexpr int kWidestAccess = 16;  // bytes
 constexpr float kLog2E = std::numbers::log2e_v<float>;
 constexpr float kInfinity = INFINITY;
 
-template <class T>
-struct alignas(kLanes * sizeof(T)) Vector {
-  T a{}, b{}, c{}, d{};
-
-  constexpr Vector() = default;
-  constexpr Vector(T all) : a(all), b(all), c(all), d(all) {}  // NOLINT(*-explicit-*)
-  constexpr Vector(T a, T b, T c, T d) : a(a), b(b), c(c), d(d) {}
-
-// NOLINTBEGIN(bugprone-macro-parentheses)
-#define LAMBENT_BY_LANE(Result, op)                                 \
-  friend constexpr Vector<Result> operator op(Vector x, Vector y) { \
-    return {x.a op y.a, x.b op y.b, x.c op y.c, x.d op y.d};        \
-  }
-  // NOLINTEND(bugprone-macro-parentheses)
-  LAMBENT_BY_LANE(T, +)
-  LAMBENT_BY_LANE(T, -)
-  LAMBENT_BY_LANE(T, *)
-  LAMBENT_BY_LANE(T, /)
-  LAMBENT_BY_LANE(T, &)
-  LAMBENT_BY_LANE(T, ^)
-  LAMBENT_BY_LANE(T, <<)
-  LAMBENT_BY_LANE(T, >>)
-  LAMBENT_BY_LANE(bool, <)
-  LAMBENT_BY_LANE(bool, >)
-  LAMBENT_BY_LANE(bool, >=)
-  LAMBENT_BY_LANE(bool, !=)
-#undef LAMBENT_BY_LANE
-
-  constexpr Vector operator-() const { return {-a, -b, -c, -d}; }
-  constexpr Vector& operator+=(Vector y) { return *this = *this + y; }
-  constexpr Vector& operator*=(Vector y) { return *this = *this * y; }
+/// The lane count of a vector that is known to be whole and aligned. Testing for that in each
+/// access takes more instructions than the arithmetic does.
+struct AllLanes {
+  constexpr operator int() const { return kLanes; }  // NOLINT(*-explicit-*)
 };
 
-using Floats = Vector<float>;
-using Words = Vector<uint32_t>;
-using Halves = Vector<uint16_t>;
+/// A count of elements that are all in such vectors.
+struct Aligned {
+  int64_t count;
+};
 
-template <class T, class Function>
-LAMBENT_INLINE auto by_lane(Vector<T> x, Function f) {
-  return Vector<decltype(f(x.a))>{f(x.a), f(x.b), f(x.c), f(x.d)};
+constexpr bool is_aligned(int64_t count) { return count % kLanes == 0; }
+__host__ LAMBENT_INLINE bool is_aligned(const void* at) {
+  return reinterpret_cast<uintptr_t>(at) % kWidestAccess == 0;
+}
+__host__ LAMBENT_INLINE bool is_aligned(Array x) { return is_aligned(x.data); }
+__host__ LAMBENT_INLINE bool are_aligned(const auto&... all) { return (is_aligned(all) && ...); }
+
+template <class T, int Count>
+struct alignas(Count * sizeof(T) < kWidestAccess ? Count * sizeof(T) : kWidestAccess) Packet {
+  T values[Count];
+};
+using Singles = Packet<float, kLanes>;
+using HalfPairs = Packet<uint32_t, kLanes / 2>;
+
+LAMBENT_INLINE Floats from_bf16(HalfPairs x) {
+  return from_lanes([&](int i) {
+    return __uint_as_float(i % 2 == 0 ? x.values[i / 2] << 16U : x.values[i / 2] & 0xFFFF0000U);
+  });
+}
+
+LAMBENT_INLINE HalfPairs to_bf16(Floats x) {
+  HalfPairs pairs;
+  LAMBENT_UNROLL
+  for (int i = 0; i < kLanes; i += 2) pairs.values[i / 2] = bf16_pair(x[i], x[i + 1]);
+  return pairs;
+}
+
+LAMBENT_INLINE Floats load(const float* from, AllLanes /*lanes*/) {
+  const Singles x = *reinterpret_cast<const Singles*>(from);
+  return from_lanes([&](int i) { return x.values[i]; });
+}
+
+LAMBENT_INLINE Floats load(const uint16_t* from, AllLanes /*lanes*/) {
+  return from_bf16(*reinterpret_cast<const HalfPairs*>(from));
+}
+
+LAMBENT_INLINE void store(float* to, Floats x, AllLanes /*lanes*/) {
+  Singles packet;
+  LAMBENT_UNROLL
+  for (int i = 0; i < kLanes; ++i) packet.values[i] = x[i];
+  *reinterpret_cast<Singles*>(to) = packet;
+}
+
+LAMBENT_INLINE void store(uint16_t* to, Floats x, AllLanes /*lanes*/) {
+  *reinterpret_cast<HalfPairs*>(to) = to_bf16(x);
+}
+
+LAMBENT_INLINE float read(const float* from) { return *from; }
+LAMBENT_INLINE float read(const uint16_t* from) { return __uint_as_float(uint32_t{*from} << 16U); }
+LAMBENT_INLINE void write(float* to, float x) { *to = x; }
+LAMBENT_INLINE void write(uint16_t* to, float x) { *to = bf16_pair(x, 0); }
+
+/// From anywhere, as shards and odd widths need. The other lanes are zero.
+template <class T>
+LAMBENT_INLINE Floats load(const T* from, int lanes) {
+  if (lanes == kLanes && is_aligned(from)) return load(from, AllLanes{});
+  return from_lanes([&](int i) { return i < lanes ? read(from + i) : 0; });
 }
 
 template <class T>
-LAMBENT_INLINE Vector<T> select(Vector<bool> condition, Vector<T> x, Vector<T> y) {
-  return {condition.a ? x.a : y.a, condition.b ? x.b : y.b, condition.c ? x.c : y.c,
-          condition.d ? x.d : y.d};
-}
-
-LAMBENT_INLINE Floats splat(float value) { return value; }
-LAMBENT_INLINE Words counting_from(uint32_t first) { return Words{0, 1, 2, 3} + first; }
-LAMBENT_INLINE Floats zip_low(Floats x, Floats y) { return {x.a, y.a, x.b, y.b}; }
-LAMBENT_INLINE Floats swap_neighbours(Floats x) { return {x.b, x.a, x.d, x.c}; }
-
-/// Gives y when either is NaN.
-LAMBENT_INLINE Floats max(Floats x, Floats y) { return select(x > y, x, y); }
-LAMBENT_INLINE Floats sqrt(Floats x) {
-  return by_lane(x, [](float lane) { return sqrtf(lane); });
-}
-LAMBENT_INLINE Floats exp2(Floats x) {
-  return by_lane(x, [](float lane) { return exp2f(lane); });
-}
-
-/// x, with `fill` in the lanes past the first `lanes`.
-LAMBENT_INLINE Floats first_lanes(Floats x, int64_t lanes, float fill = 0) {
-  return select(Vector<int64_t>{0, 1, 2, 3} < lanes, x, splat(fill));
-}
-
-/// Shards and odd widths start anywhere, and a wide access must be aligned.
-template <class T>
-LAMBENT_INLINE bool is_whole_vector(const T* at, int64_t lanes) {
-  return lanes == kLanes && reinterpret_cast<uintptr_t>(at) % sizeof(Vector<T>) == 0;
-}
-
-/// At least one lane. The rest are zero.
-template <class T>
-LAMBENT_INLINE Vector<T> load(const T* from, int64_t lanes) {
-  if (is_whole_vector(from, lanes)) return *reinterpret_cast<const Vector<T>*>(from);
-  return {from[0], lanes > 1 ? from[1] : T{}, lanes > 2 ? from[2] : T{}, lanes > 3 ? from[3] : T{}};
-}
-
-template <class T>
-LAMBENT_INLINE void store(T* to, Vector<T> x, int64_t lanes) {
-  if (is_whole_vector(to, lanes)) {
-    *reinterpret_cast<Vector<T>*>(to) = x;
-    return;
+LAMBENT_INLINE void store(T* to, Floats x, int lanes) {
+  if (lanes == kLanes && is_aligned(to)) return store(to, x, AllLanes{});
+  LAMBENT_UNROLL
+  for (int i = 0; i < kLanes; ++i) {
+    if (i < lanes) write(to + i, x[i]);
   }
-  to[0] = x.a;
-  if (lanes > 1) to[1] = x.b;
-  if (lanes > 2) to[2] = x.c;
-  if (lanes > 3) to[3] = x.d;
 }
 
-LAMBENT_INLINE Floats from_bf16(Halves x) {
-  return by_lane(x, [](uint32_t bits) { return __uint_as_float(bits << 16U); });
-}
-
-LAMBENT_INLINE Floats load(Array from, int64_t index, int64_t lanes) {
-  if (!from.bf16) return load(static_cast<const float*>(from.data) + index, lanes);
-  return from_bf16(load(static_cast<const uint16_t*>(from.data) + index, lanes));
+LAMBENT_INLINE Floats load(Array from, int64_t index, auto lanes) {
+  return from.bf16 ? load(static_cast<const uint16_t*>(from.data) + index, lanes)
+                   : load(static_cast<const float*>(from.data) + index, lanes);
 }
 
 /// Returns the value as stored, after rounding.
-LAMBENT_INLINE Floats store(Array to, int64_t index, Floats x, int64_t lanes) {
+LAMBENT_INLINE Floats store(Array to, int64_t index, Floats x, auto lanes) {
   if (!to.bf16) {
     store(static_cast<float*>(to.data) + index, x, lanes);
     return x;
   }
-  const Halves rounded = by_lane(x, [](float lane) { return bf16_bits(lane); });
-  store(static_cast<uint16_t*>(to.data) + index, rounded, lanes);
-  return from_bf16(rounded);
+  store(static_cast<uint16_t*>(to.data) + index, x, lanes);
+  return from_bf16(to_bf16(x));
 }
 
 /// A card hides its latency behind other warps instead.
 LAMBENT_INLINE void prefetch(Array /*x*/, int64_t /*index*/) {}
 
-LAMBENT_INLINE void add_to(float* to, Floats x, int64_t lanes) {
+/// Starts loads that would otherwise wait for one another, behind the tests of their types.
+LAMBENT_INLINE void fetch_ahead(int64_t index, auto... arrays) {
+  ((arrays ? bring_to_cache((arrays + index).data) : void()), ...);
+}
+
+LAMBENT_INLINE void add_to(float* to, Floats x, auto lanes) {
   store(to, load(to, lanes) + x, lanes);
 }
 
-/// Of the vector at `index` of [0, count); none or fewer if it lies past the end.
-LAMBENT_INLINE int64_t lanes_at(int64_t index, int64_t count) {
-  return count - index < kLanes ? count - index : kLanes;
+/// Of the vector at `index` of [0, count).
+LAMBENT_INLINE int lanes_at(int64_t index, int64_t count) {
+  return count - index < kLanes ? static_cast<int>(count - index) : kLanes;
 }
+LAMBENT_INLINE AllLanes lanes_at(int64_t /*index*/, Aligned /*count*/) { return {}; }
+
+constexpr int64_t size_of(int64_t count) { return count; }
+constexpr int64_t size_of(Aligned all) { return all.count; }
 
 /// body(index, lanes) for this thread's vectors of [0, count), which are the same in every call.
 template <class Body>
-LAMBENT_INLINE void for_each_vector(int64_t count, Body body) {
-  for (int64_t i = threadIdx.x * kLanes; i < count; i += blockDim.x * kLanes)
+LAMBENT_INLINE void for_each_vector(auto count, Body body) {
+  LAMBENT_KEEP_ROLLED
+  for (unsigned i = threadIdx.x * kLanes; i < static_cast<unsigned>(size_of(count));
+       i += blockDim.x * kLanes)
     body(i, lanes_at(i, count));
 }
 
 LAMBENT_INLINE bool leads_team() { return threadIdx.x == 0; }
 LAMBENT_INLINE void wait_for_team() { __syncthreads(); }
 
-/// Over all lanes of the team, in a fixed order. Every thread gets the same bits.
+/// Over all threads of the team, in a fixed order. Every thread gets the same bits.
 template <class Combine>
-LAMBENT_INLINE float reduce_lanes(Floats x, Combine combine) {
+LAMBENT_INLINE float reduce_team(float x, float neutral, Combine combine) {
   __shared__ float of_warps[kWarp];
-  float all = combine(combine(x.a, x.b), combine(x.c, x.d));
-  for (int bits = 1; bits < kWarp; bits *= 2) all = combine(all, exchange(all, bits));
+  const auto over_warp = [&](float all) {
+    LAMBENT_UNROLL
+    for (int bits = 1; bits < kWarp; bits *= 2) all = combine(all, exchange(all, bits));
+    return all;
+  };
+  x = over_warp(x);
+  if (blockDim.x == kWarp) return x;
+  const unsigned place = threadIdx.x % kWarp;
   wait_for_team();  // the last reduction has been read
-  if (threadIdx.x % kWarp == 0) of_warps[threadIdx.x / kWarp] = all;
+  if (place == 0) of_warps[threadIdx.x / kWarp] = x;
   wait_for_team();
-  all = of_warps[0];
-  for (unsigned warp = 1; warp < blockDim.x / kWarp; ++warp) all = combine(all, of_warps[warp]);
-  return all;
+  return over_warp(place < blockDim.x / kWarp ? of_warps[place] : neutral);
 }
 
+LAMBENT_INLINE float sum_team(float x) {
+  return reduce_team(x, 0, [](float a, float b) { return a + b; });
+}
+LAMBENT_INLINE float max_team(float x) {
+  return reduce_team(x, -kInfinity, [](float a, float b) { return fmaxf(a, b); });
+}
+
+/// Over all lanes of the team.
 LAMBENT_INLINE float sum_lanes(Floats x) {
-  return reduce_lanes(x, [](float a, float b) { return a + b; });
-}
-
-LAMBENT_INLINE float max_lanes(Floats x) {
-  return reduce_lanes(x, [](float a, float b) { return fmaxf(a, b); });
+  return sum_team(fold(x, [](float a, float b) { return a + b; }));
 }
 
 }  // namespace lambent::kernels::cuda

@@ -65,13 +65,13 @@ void with_function(Activation function, const Body& body) {
   return args.gated ? 2 * args.width : args.width;
 }
 
-LAMBENT_INLINE Floats input(const Activate& args, int64_t row, int64_t column, int64_t lanes) {
+LAMBENT_INLINE Floats input(const Activate& args, int64_t row, int64_t column, auto lanes) {
   const Floats x = load(args.x, row * input_width(args) + column, lanes);
   return args.bias ? x + load(args.bias, column, lanes) : x;
 }
 
 template <Activation Function>
-LAMBENT_INLINE void activate_vector(const Activate& args, int64_t row, int64_t i, int64_t lanes) {
+LAMBENT_INLINE void activate_vector(const Activate& args, int64_t row, int64_t i, auto lanes) {
   Floats y = evaluate<Function>(input(args, row, i, lanes)).value;
   if (args.gated) y *= input(args, row, args.width + i, lanes);
   store(args.out, row * args.width + i, y, lanes);
@@ -85,7 +85,7 @@ struct InputGradients {
 template <Activation Function>
 LAMBENT_INLINE InputGradients activate_backward_vector(const Activate& args,
                                                        const ActivateGradients& gradients,
-                                                       int64_t row, int64_t i, int64_t lanes) {
+                                                       int64_t row, int64_t i, auto lanes) {
   const int64_t at = row * input_width(args) + i;
   const Activated y = evaluate<Function>(input(args, row, i, lanes));
   const Floats given = load(gradients.out, row * args.width + i, lanes);

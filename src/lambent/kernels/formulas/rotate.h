@@ -13,7 +13,7 @@ struct HeadPlace {
   int64_t batch, head, token;
 };
 
-LAMBENT_INLINE void rotate_vector(const Rotate& args, HeadPlace place, int64_t i, int64_t lanes) {
+LAMBENT_INLINE void rotate_vector(const Rotate& args, HeadPlace place, int64_t i, auto lanes) {
   const int64_t half = args.width / 2;
   const int64_t angles = place.batch * args.angle_batch_stride + place.token * half;
   const auto head_of = [&](const Heads& all) {

@@ -1,6 +1,7 @@
 #pragma once
 
 // Arguments are copied into locals throughout, so that stores cannot be taken to change them.
+// `Count` is the form in which for_each_vector() is given the number of elements.
 
 #include <cmath>
 
@@ -15,12 +16,12 @@ LAMBENT_INLINE Weights stretch_of(const Weights& whole, Range elements) {
           offset(whole.first), offset(whole.second), whole.copy + at};
 }
 
-LAMBENT_INLINE Floats load_weight(const Weights& w, int64_t i, int64_t lanes) {
+LAMBENT_INLINE Floats load_weight(const Weights& w, int64_t i, auto lanes) {
   const Floats weight = load(w.weight, i, lanes);
   return w.residual != nullptr ? weight + load(w.residual + i, lanes) : weight;
 }
 
-LAMBENT_INLINE void store_weight(const Weights& w, int64_t i, Floats weight, int64_t lanes) {
+LAMBENT_INLINE void store_weight(const Weights& w, int64_t i, Floats weight, auto lanes) {
   const Floats stored = store(w.weight, i, weight, lanes);
   if (w.residual != nullptr) store(w.residual + i, weight - stored, lanes);
   if (w.copy) store(w.copy, i, weight, lanes);
@@ -32,7 +33,7 @@ LAMBENT_INLINE Floats adam_update(const Adam& a, Floats first, Floats second, Fl
 
 /// Advances the moments and returns the update.
 LAMBENT_INLINE Floats advance(const Weights& w, const Adam& a, int64_t i, Floats weight,
-                              int64_t lanes) {
+                              auto lanes) {
   const Floats gradient = a.gradient_scale * load(w.gradient, i, lanes) + a.coupled_decay * weight;
   const Floats first = a.beta1 * load(w.first + i, lanes) + a.gain1 * gradient;
   const Floats second = a.beta2 * load(w.second + i, lanes) + a.gain2 * gradient * gradient;
@@ -42,11 +43,11 @@ LAMBENT_INLINE Floats advance(const Weights& w, const Adam& a, int64_t i, Floats
 }
 
 /// `update(index, weight, lanes)` gives a vector of the update.
-template <class Direction>
+template <class Count, class Direction>
 LAMBENT_INLINE SquareSums square_sums(const Weights& w, const Direction& update) {
   Floats weights{};
   Floats updates{};
-  for_each_vector(w.count, [&](int64_t i, auto lanes) {
+  for_each_vector(Count{w.count}, [&](int64_t i, auto lanes) {
     const Floats weight = load_weight(w, i, lanes);
     const Floats u = first_lanes(update(i, weight, lanes), lanes);
     weights += weight * weight;
@@ -55,17 +56,18 @@ LAMBENT_INLINE SquareSums square_sums(const Weights& w, const Direction& update)
   return {sum_lanes(weights), sum_lanes(updates)};
 }
 
-template <class Direction>
+template <class Count, class Direction>
 LAMBENT_INLINE void descend(const Weights& w, float rate, const Direction& update) {
-  for_each_vector(w.count, [&](int64_t i, auto lanes) {
+  for_each_vector(Count{w.count}, [&](int64_t i, auto lanes) {
     const Floats weight = load_weight(w, i, lanes);
     store_weight(w, i, weight - rate * update(i, weight, lanes), lanes);
   });
 }
 
+template <class Count = int64_t>
 LAMBENT_ROW double square_sum(Array values, int64_t count) {
   Floats sums{};
-  for_each_vector(count, [&](int64_t i, auto lanes) {
+  for_each_vector(Count{count}, [&](int64_t i, auto lanes) {
     const Floats x = load(values, i, lanes);
     sums += x * x;
   });
@@ -80,18 +82,20 @@ LAMBENT_ROW void begin_update(Update& update, float gradient_scale) {
 }
 
 /// Advances the moments of an update that adapts.
+template <class Count = int64_t>
 LAMBENT_ROW SquareSums measure_update(const Update& update, Range elements) {
   if (!update.adapts) return {};
   const Weights w = stretch_of(update.whole, elements);
   if (update.has_second_moment) {
-    return square_sums(w, [&w, a = update.adam](int64_t i, Floats weight, auto lanes) {
+    return square_sums<Count>(w, [&w, a = update.adam](int64_t i, Floats weight, auto lanes) {
       return advance(w, a, i, weight, lanes);
     });
   }
   const float scale = update.momentum.gradient_scale;
-  return square_sums(w, [&, decay = update.measured_decay](int64_t i, Floats weight, auto lanes) {
-    return scale * load(w.gradient, i, lanes) + decay * weight;
-  });
+  return square_sums<Count>(
+      w, [&, decay = update.measured_decay](int64_t i, Floats weight, auto lanes) {
+        return scale * load(w.gradient, i, lanes) + decay * weight;
+      });
 }
 
 LAMBENT_ROW double set_rate(Update& update, SquareSums sums) {
@@ -110,10 +114,11 @@ LAMBENT_ROW double set_rate(Update& update, SquareSums sums) {
   return ratio;
 }
 
+template <class Count = int64_t>
 LAMBENT_ROW void apply_update(const Update& update, Range elements) {
   const Weights w = stretch_of(update.whole, elements);
   if (!update.has_second_moment) {
-    descend(w, update.rate, [&w, m = update.momentum](int64_t i, Floats weight, auto lanes) {
+    descend<Count>(w, update.rate, [&w, m = update.momentum](int64_t i, Floats weight, auto lanes) {
       const Floats push =
           m.gain * (m.gradient_scale * load(w.gradient, i, lanes) + m.decay * weight);
       const Floats velocity = m.momentum * load(w.first + i, lanes) + push;
@@ -121,11 +126,11 @@ LAMBENT_ROW void apply_update(const Update& update, Range elements) {
       return m.nesterov ? push + m.momentum * velocity : velocity;
     });
   } else if (update.adapts) {
-    descend(w, update.rate, [&w, a = update.adam](int64_t i, Floats weight, auto lanes) {
+    descend<Count>(w, update.rate, [&w, a = update.adam](int64_t i, Floats weight, auto lanes) {
       return adam_update(a, load(w.first + i, lanes), load(w.second + i, lanes), weight);
     });
   } else {
-    descend(w, update.rate, [&w, a = update.adam](int64_t i, Floats weight, auto lanes) {
+    descend<Count>(w, update.rate, [&w, a = update.adam](int64_t i, Floats weight, auto lanes) {
       return advance(w, a, i, weight, lanes);
     });
   }

@@ -12,9 +12,12 @@
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 #define __global__
 #define __device__
+#define __host__
 #define __forceinline__ inline
 #define __shared__ static
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
+#define LAMBENT_UNROLL
+#define LAMBENT_KEEP_ROLLED
 
 namespace lambent::kernels::cuda {
 
@@ -39,8 +42,10 @@ bool can_launch(Kernel* /*kernel*/) {
   return true;
 }
 
+inline void bring_to_cache(const void* /*at*/) {}
 float* shared_floats();
 float exchange(float x, int bits);
-uint16_t bf16_bits(float x);
+uint32_t bf16_pair(float first, float second);
+inline float power_of_two(float x) { return x < -126 ? 0 : std::exp2(x); }
 
 }  // namespace lambent::kernels::cuda
