@@ -153,7 +153,7 @@ def test_fine_tuning_gpt2_on_text_lowers_the_loss_that_transformers_sees(tmp_pat
         eval_data=tmp_path / "held-out.txt",
         out=tmp_path / "out",
         context=128,
-        batch=4,
+        batch=2,
         steps=12,
         precision="fp32",
     )
