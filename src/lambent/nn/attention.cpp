@@ -17,13 +17,13 @@ Attention::Attention(Store& store, AttentionOptions options)
   key_norm_.emplace(store, options_.key_norm, options_.head_width, options_.norm);
 }
 
-Tensors Attention::project(const Tensor& x, bool copy) const {
+Tensors Attention::project(const Tensor& x, bool copy_values) const {
   const Group& row = mesh_->columns;
   const auto& outputs = options_.input.outputs;
   const int64_t width = options_.head_width;
   std::vector<int64_t> widths;
   for (const auto& output : outputs) widths.push_back(row.part_of(output.width).size());
-  Tensors parts = ops::split_columns(input_(x), widths, copy);
+  Tensors parts = ops::split_columns(input_(x), widths, copy_values);
   for (size_t i = 0; i < parts.size(); ++i) {
     const int64_t heads = outputs[i].width / width;
     if (heads % row.size() == 0) {
@@ -42,7 +42,7 @@ Tensors Attention::project(const Tensor& x, bool copy) const {
 Tensor Attention::operator()(const Tensor& x, const Context& context, bool labelled_only) const {
   const bool rotates = context.angles.cos.defined();
   // Rotated queries and keys are new tensors; a view of the values would keep the old ones alive.
-  const Tensors parts = project(x, /*copy=*/rotates);
+  const Tensors parts = project(x, /*copy_values=*/rotates);
   const auto heads = [&](const Tensor& part, const std::optional<Norm>& norm, bool rotate) {
     const Tensor y = (norm ? norm->each_head(part) : part).unsqueeze(0).transpose(1, 2);
     return rotate ? ops::rotary(y, context.angles.cos, context.angles.sin) : y;

@@ -30,7 +30,7 @@ class Attention {
 
  private:
   /// This column's queries, keys and values, each [tokens, heads, head width].
-  Tensors project(const Tensor& x, bool copy) const;
+  Tensors project(const Tensor& x, bool copy_values) const;
 
   AttentionOptions options_;
   const Mesh* mesh_;

@@ -1,17 +1,25 @@
 #include "lambent/ops/slices.h"
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/index_select.h>
 
+#include <algorithm>
+
 #include "lambent/tensor/autograd.h"
+#include "lambent/tensor/device.h"
 
 namespace lambent::ops {
 
-Tensors split_columns(const Tensor& x, const std::vector<int64_t>& widths, bool copy) {
+Tensors split_columns(const Tensor& x, const std::vector<int64_t>& widths, bool copy_last) {
   Tensors parts = x.detach().split_with_sizes(widths, 1);
-  for (Tensor& part : parts) part = copy ? dense(part) : part.detach();
+  for (Tensor& part : parts) part = part.detach();
+  if (copy_last) parts.back() = dense(parts.back());
   const auto backward = [widths, sizes = x.sizes().vec(), options = x.options()](
                             const Tensors& /*saved*/, const Tensors& given) {
-    const Tensor whole = pooled_empty(sizes, options);
+    Tensor whole = pooled_empty(sizes, options);
+    // A card's strided copy runs at half the rate of its cat.
+    if (is_card(whole.device()) && std::ranges::all_of(given, &Tensor::defined))
+      return Tensors{at::cat_out(whole, given, 1)};
     const Tensors targets = whole.split_with_sizes(widths, 1);
     for (size_t i = 0; i < targets.size(); ++i) {
       given[i].defined() ? targets[i].copy_(given[i]) : targets[i].zero_();
