@@ -72,9 +72,11 @@ def test_the_fused_kernels_are_used(dtype, options, allowed):
     assert used in [{kind} for kind in allowed]
 
 
-@pytest.mark.parametrize("documents", [[], [20]])
-def test_the_vendors_mask_is_seeded_and_the_same_in_both_passes(documents):
-    q, k = (randn(2, 4, 64, 64, dtype=torch.bfloat16) for _ in range(2))
+@pytest.mark.parametrize(
+    ("queries", "documents"), [(64, []), (64, [20]), (256, [])], ids=["short", "packed", "long"]
+)
+def test_the_vendors_mask_is_seeded_and_the_same_in_both_passes(queries, documents):
+    q, k = (randn(2, 4, length, 64, dtype=torch.bfloat16) for length in (queries, 64))
     identity = torch.eye(64).expand(2, 4, -1, -1).bfloat16()
 
     def dropped(q, k, v, seed=5):

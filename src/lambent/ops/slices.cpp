@@ -17,7 +17,7 @@ Tensors split_columns(const Tensor& x, const std::vector<int64_t>& widths, bool 
   const auto backward = [widths, sizes = x.sizes().vec(), options = x.options()](
                             const Tensors& /*saved*/, const Tensors& given) {
     Tensor whole = pooled_empty(sizes, options);
-    // A card's strided copy runs at half the rate of its cat.
+    // On a card it is one launch, where the copies would be three.
     if (is_card(whole.device()) && std::ranges::all_of(given, &Tensor::defined))
       return Tensors{at::cat_out(whole, given, 1)};
     const Tensors targets = whole.split_with_sizes(widths, 1);
