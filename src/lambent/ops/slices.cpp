@@ -1,12 +1,8 @@
 #include "lambent/ops/slices.h"
 
-#include <ATen/ops/cat.h>
 #include <ATen/ops/index_select.h>
 
-#include <algorithm>
-
 #include "lambent/tensor/autograd.h"
-#include "lambent/tensor/device.h"
 
 namespace lambent::ops {
 
@@ -16,10 +12,7 @@ Tensors split_columns(const Tensor& x, const std::vector<int64_t>& widths, bool 
   if (copy_last) parts.back() = dense(parts.back());
   const auto backward = [widths, sizes = x.sizes().vec(), options = x.options()](
                             const Tensors& /*saved*/, const Tensors& given) {
-    Tensor whole = pooled_empty(sizes, options);
-    // On a card it is one launch, where the copies would be three.
-    if (is_card(whole.device()) && std::ranges::all_of(given, &Tensor::defined))
-      return Tensors{at::cat_out(whole, given, 1)};
+    const Tensor whole = pooled_empty(sizes, options);
     const Tensors targets = whole.split_with_sizes(widths, 1);
     for (size_t i = 0; i < targets.size(); ++i) {
       given[i].defined() ? targets[i].copy_(given[i]) : targets[i].zero_();

@@ -5,12 +5,12 @@
 namespace lambent::kernels::cuda {
 namespace {
 
-template <Activation Function, class Width>
+template <Activation Function, class Count>
 __global__ void __launch_bounds__(kMostThreads)
-    activate_kernel(const Activate args, const Tiling tiling, Width width) {
+    activate_kernel(const Activate args, const Tiling tiling) {
   const int64_t i = tiling.column();
   if (i >= args.width) return;
-  const auto lanes = lanes_at(i, width);
+  const auto lanes = lanes_at(i, Count{args.width});
   LAMBENT_KEEP_ROLLED
   for (int64_t row = tiling.part(); row < args.rows; row += tiling.parts) {
     if (args.gated) fetch_ahead((2 * row + 1) * args.width + i, args.x);
@@ -18,13 +18,13 @@ __global__ void __launch_bounds__(kMostThreads)
   }
 }
 
-template <Activation Function, class Width>
+template <Activation Function, class Count>
 __global__ void __launch_bounds__(kMostThreads)
     activate_backward_kernel(const Activate args, const ActivateGradients gradients,
-                             const Tiling tiling, Width width, float* bias_parts) {
+                             const Tiling tiling, float* bias_parts) {
   const int64_t i = tiling.column();
   if (i >= args.width) return;
-  const auto lanes = lanes_at(i, width);
+  const auto lanes = lanes_at(i, Count{args.width});
   InputGradients sums{};
   LAMBENT_KEEP_ROLLED
   for (int64_t row = tiling.part(); row < args.rows; row += tiling.parts) {
@@ -44,8 +44,8 @@ __global__ void __launch_bounds__(kMostThreads)
 void activate(const Activate& args) {
   const Tiling tiling(args.rows, args.width, 8 * kResidentBlocks);
   with_function(args.function, [&]<Activation Function>() {
-    const auto start = [&]<class Width>(Width width) {
-      launch(activate_kernel<Function, Width>, tiling.grid(), args, tiling, width);
+    const auto start = [&]<class Count>() {
+      launch(activate_kernel<Function, Count>, tiling.grid(), args, tiling);
     };
     with_alignment(start, args.width, args.x, args.bias, args.out);
   });
@@ -57,9 +57,9 @@ void activate_backward(const Activate& args, const ActivateGradients& gradients)
   const auto memory = scratch(gradients.bias ? tiling.parts * columns * 4 : 0);
   auto* parts = static_cast<float*>(memory.get());
   with_function(args.function, [&]<Activation Function>() {
-    const auto start = [&]<class Width>(Width width) {
-      launch(activate_backward_kernel<Function, Width>, tiling.grid(), args, gradients, tiling,
-             width, parts);
+    const auto start = [&]<class Count>() {
+      launch(activate_backward_kernel<Function, Count>, tiling.grid(), args, gradients, tiling,
+             parts);
     };
     with_alignment(start, args.width, args.x, args.bias, gradients.out, gradients.x);
   });

@@ -14,21 +14,17 @@ LAMBENT_INLINE float largest(Floats x) {
   return fold(x, [](float a, float b) { return fmaxf(a, b); });
 }
 
-/// Minus infinity past the end.
-LAMBENT_INLINE Floats logits_at(const float* logits, int i, int classes) {
-  if (i + kLanes <= classes && is_aligned(logits)) return load(logits + i, AllLanes{});
-  return from_lanes([&](int lane) { return i + lane < classes ? logits[i + lane] : -kInfinity; });
-}
-
-/// visit(index, logits) for each thread in step, while its next logits are on their way.
+/// visit(index, logits) for each thread in step, while its next logits are on their way. Past
+/// the end they are minus infinity.
 template <class Visit>
 LAMBENT_INLINE void for_each_round(const float* logits, int classes, Visit visit) {
   const int own = static_cast<int>(threadIdx.x) * kLanes;
   const int round = static_cast<int>(blockDim.x) * kLanes;
-  Floats next = logits_at(logits, own, classes);
+  const auto fetch = [&](int i) { return load(logits + i, lanes_at(i, classes)); };
+  Floats next = fetch(own);
   for (int first = 0; first < classes; first += round) {
-    const Floats x = next;
-    next = logits_at(logits, first + round + own, classes);
+    const Floats x = first_lanes(next, classes - first - own, -kInfinity);
+    next = fetch(first + round + own);
     visit(first + own, x);
   }
 }

@@ -8,33 +8,34 @@ namespace {
 /// Every card gives a block 48 KiB without being asked, and the reductions take a little.
 constexpr int64_t kMostSharedBytes = 47 << 10;
 
-template <class Width>
-__global__ void __launch_bounds__(kMostThreads) norm_kernel(const Norm args, Width width) {
-  for_each_vector(width, [&](int64_t i, auto /*lanes*/) {
+template <class Count>
+__global__ void __launch_bounds__(kMostThreads) norm_kernel(const Norm args) {
+  for_each_vector(Count{args.width}, [&](int64_t i, auto /*lanes*/) {
     fetch_ahead(blockIdx.x * args.width + i, args.x, args.residual);
   });
-  norm_row(args, blockIdx.x, width);
+  norm_row<Count>(args, blockIdx.x);
 }
 
 /// Each block sums the vectors' gradients over its rows, in shared memory if they fit. A thread
 /// keeps to its own columns.
-template <class Width>
+template <class Count>
 __global__ void __launch_bounds__(kMostThreads)
-    norm_backward_kernel(const Norm args, const NormGradients gradients, Width width, int vectors,
-                         bool shared, float* parts) {
+    norm_backward_kernel(const Norm args, const NormGradients gradients, int vectors, bool shared,
+                         float* parts) {
   float* part = parts + blockIdx.x * vectors * args.width;
   float* sums = shared ? shared_floats() : part;
   const auto each_sum = [&](const auto& visit) {
     for (int vector = 0; vector < vectors; ++vector) {
-      for_each_vector(width, [&](int64_t i, auto lanes) { visit(vector * args.width + i, lanes); });
+      for_each_vector(Count{args.width},
+                      [&](int64_t i, auto lanes) { visit(vector * args.width + i, lanes); });
     }
   };
   each_sum([&](int64_t i, auto lanes) { store(sums + i, Floats{}, lanes); });
   for (int64_t row = blockIdx.x; row < args.rows; row += gridDim.x) {
-    for_each_vector(width, [&](int64_t i, auto /*lanes*/) {
+    for_each_vector(Count{args.width}, [&](int64_t i, auto /*lanes*/) {
       fetch_ahead(row * args.width + i, gradients.out, args.sum, gradients.sum);
     });
-    norm_backward_row(args, gradients, row, width, sums);
+    norm_backward_row<Count>(args, gradients, row, sums);
   }
   if (!shared) return;
   each_sum([&](int64_t i, auto lanes) { store(part + i, load(sums + i, lanes), lanes); });
@@ -43,8 +44,8 @@ __global__ void __launch_bounds__(kMostThreads)
 }  // namespace
 
 void norm(const Norm& args) {
-  const auto start = [&]<class Width>(Width width) {
-    launch(norm_kernel<Width>, {args.rows, team_for(args.width)}, args, width);
+  const auto start = [&]<class Count>() {
+    launch(norm_kernel<Count>, {args.rows, team_for(args.width)}, args);
   };
   with_alignment(start, args.width, args.x, args.residual, args.weight, args.bias, args.gate,
                  args.sum, args.out);
@@ -60,9 +61,9 @@ void norm_backward(const Norm& args, const NormGradients& gradients) {
   const int64_t blocks = std::min(args.rows, kResidentBlocks * kMostThreads / threads);
   const auto memory = scratch(blocks * stride * 4);
   auto* parts = static_cast<float*>(memory.get());
-  const auto start = [&]<class Width>(Width width) {
-    launch(norm_backward_kernel<Width>, {blocks, threads, shared ? stride * 4 : 0}, args, gradients,
-           width, vectors, shared, parts);
+  const auto start = [&]<class Count>() {
+    launch(norm_backward_kernel<Count>, {blocks, threads, shared ? stride * 4 : 0}, args, gradients,
+           vectors, shared, parts);
   };
   with_alignment(start, args.width, args.x, args.weight, args.gate, args.sum, gradients.out,
                  gradients.sum, gradients.x, gradients.residual);

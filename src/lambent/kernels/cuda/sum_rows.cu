@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(kSummingThreads)
     const Floats some = from_lanes([&](int i) {
       return first + i * kStep < rows ? parts[(first + i * kStep) * columns + column] : 0;
     });
-    sum += fold(some, [](float a, float b) { return a + b; });
+    sum += fold(some, std::plus<>());
   }
   for (int bits = kSummedColumns; bits < kWarp; bits *= 2) sum += exchange(sum, bits);
   if (threadIdx.x % kWarp == place) of_warps[threadIdx.x / kWarp][place] = sum;
@@ -36,13 +36,12 @@ __global__ void __launch_bounds__(kSummingThreads)
   if (out) store(out, column - vector * totals.width, splat(sum), 1);
 }
 
-template <class Element, class Width>
+template <class Element, class Count>
 __global__ void __launch_bounds__(kMostThreads)
-    sum_rows_kernel(const Element* x, int64_t stride, const Tiling tiling, Width width,
-                    float* parts) {
+    sum_rows_kernel(const Element* x, int64_t stride, const Tiling tiling, float* parts) {
   const int64_t i = tiling.column();
   if (i >= tiling.width) return;
-  const auto lanes = lanes_at(i, width);
+  const auto lanes = lanes_at(i, Count{tiling.width});
   Floats sum{};
   int64_t row = tiling.part();
   for (; row + (kAtOnce - 1) * tiling.parts < tiling.rows; row += kAtOnce * tiling.parts) {
@@ -65,10 +64,9 @@ void sum_rows(const SumRows& args) {
   const Tiling tiling(args.rows, args.columns, kResidentBlocks);
   const auto memory = scratch(tiling.parts * args.columns * 4);
   auto* parts = static_cast<float*>(memory.get());
-  const auto start = [&]<class Width>(Width width) {
+  const auto start = [&]<class Count>() {
     const auto on = [&]<class Element>(const Element* x) {
-      launch(sum_rows_kernel<Element, Width>, tiling.grid(), x, args.x.stride, tiling, width,
-             parts);
+      launch(sum_rows_kernel<Element, Count>, tiling.grid(), x, args.x.stride, tiling, parts);
     };
     const Array x = args.x.values;
     x.bf16 ? on(static_cast<const uint16_t*>(x.data)) : on(static_cast<const float*>(x.data));

@@ -13,15 +13,15 @@ constexpr int kMostThreads = 256;
 /// About what the largest cards hold at a time. Each leaves a row of partial sums.
 constexpr int64_t kResidentBlocks = 1024;
 
-/// The threads that cover `width` in the fewest equal rounds, but at least so many.
-constexpr int64_t team_for(int64_t width, int64_t rounds = 1) {
+/// The threads that cover `width` in the fewest equal rounds.
+constexpr int64_t team_for(int64_t width) {
   const int64_t vectors = std::max<int64_t>(ceil_div(width, kLanes), 1);
-  return round_up(ceil_div(vectors, std::max(rounds, ceil_div(vectors, kMostThreads))), kWarp);
+  return round_up(ceil_div(vectors, ceil_div(vectors, kMostThreads)), kWarp);
 }
 
-/// body(width), as Aligned if it and all the other strides and arrays are.
-void with_alignment(const auto& body, int64_t width, const auto&... others) {
-  are_aligned(width, others...) ? body(Aligned{width}) : body(width);
+/// body<Count>(), where Count is Aligned if all these widths, strides and arrays are.
+void with_alignment(const auto& body, const auto&... all) {
+  are_aligned(all...) ? body.template operator()<Aligned>() : body.template operator()<int64_t>();
 }
 
 /// For columns that do not meet: a thread has one vector of them, in every `parts`-th row.

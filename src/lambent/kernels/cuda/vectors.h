@@ -3,6 +3,7 @@
 // cpu/simd.h for a card: memory, and the team that shares a row, which is a block.
 
 #include <cmath>
+#include <functional>
 #include <numbers>
 
 #include "lambent/kernels/cuda/lanes.h"
@@ -15,8 +16,7 @@ constexpr int kWidestAccess = 16;  // bytes
 constexpr float kLog2E = std::numbers::log2e_v<float>;
 constexpr float kInfinity = INFINITY;
 
-/// The lane count of a vector that is known to be whole and aligned. Testing for that in each
-/// access takes more instructions than the arithmetic does.
+/// The lane count of a vector that is known to be whole and aligned, so no access tests for it.
 struct AllLanes {
   constexpr operator int() const { return kLanes; }  // NOLINT(*-explicit-*)
 };
@@ -24,6 +24,8 @@ struct AllLanes {
 /// A count of elements that are all in such vectors.
 struct Aligned {
   int64_t count;
+
+  constexpr explicit operator unsigned() const { return static_cast<unsigned>(count); }
 };
 
 constexpr bool is_aligned(int64_t count) { return count % kLanes == 0; }
@@ -33,12 +35,12 @@ __host__ LAMBENT_INLINE bool is_aligned(const void* at) {
 __host__ LAMBENT_INLINE bool is_aligned(Array x) { return is_aligned(x.data); }
 __host__ LAMBENT_INLINE bool are_aligned(const auto&... all) { return (is_aligned(all) && ...); }
 
-template <class T, int Count>
-struct alignas(Count * sizeof(T) < kWidestAccess ? Count * sizeof(T) : kWidestAccess) Packet {
-  T values[Count];
+struct alignas(kWidestAccess) Singles {
+  float values[kLanes];
 };
-using Singles = Packet<float, kLanes>;
-using HalfPairs = Packet<uint32_t, kLanes / 2>;
+struct alignas(kWidestAccess) HalfPairs {
+  uint32_t values[kLanes / 2];
+};
 
 LAMBENT_INLINE Floats from_bf16(HalfPairs x) {
   return from_lanes([&](int i) {
@@ -109,7 +111,7 @@ LAMBENT_INLINE Floats store(Array to, int64_t index, Floats x, auto lanes) {
   return from_bf16(to_bf16(x));
 }
 
-/// A card hides its latency behind other warps instead.
+/// The formulas' hints are for a core that goes on to the next row. Here another block has it.
 LAMBENT_INLINE void prefetch(Array /*x*/, int64_t /*index*/) {}
 
 /// Starts loads that would otherwise wait for one another, behind the tests of their types.
@@ -121,20 +123,17 @@ LAMBENT_INLINE void add_to(float* to, Floats x, auto lanes) {
   store(to, load(to, lanes) + x, lanes);
 }
 
-/// Of the vector at `index` of [0, count).
+/// Of the vector at `index` of [0, count); none or fewer if it lies past the end.
 LAMBENT_INLINE int lanes_at(int64_t index, int64_t count) {
   return count - index < kLanes ? static_cast<int>(count - index) : kLanes;
 }
 LAMBENT_INLINE AllLanes lanes_at(int64_t /*index*/, Aligned /*count*/) { return {}; }
 
-constexpr int64_t size_of(int64_t count) { return count; }
-constexpr int64_t size_of(Aligned all) { return all.count; }
-
 /// body(index, lanes) for this thread's vectors of [0, count), which are the same in every call.
 template <class Body>
 LAMBENT_INLINE void for_each_vector(auto count, Body body) {
   LAMBENT_KEEP_ROLLED
-  for (unsigned i = threadIdx.x * kLanes; i < static_cast<unsigned>(size_of(count));
+  for (unsigned i = threadIdx.x * kLanes; i < static_cast<unsigned>(count);
        i += blockDim.x * kLanes)
     body(i, lanes_at(i, count));
 }
@@ -160,16 +159,12 @@ LAMBENT_INLINE float reduce_team(float x, float neutral, Combine combine) {
   return over_warp(place < blockDim.x / kWarp ? of_warps[place] : neutral);
 }
 
-LAMBENT_INLINE float sum_team(float x) {
-  return reduce_team(x, 0, [](float a, float b) { return a + b; });
-}
+LAMBENT_INLINE float sum_team(float x) { return reduce_team(x, 0, std::plus<>()); }
 LAMBENT_INLINE float max_team(float x) {
   return reduce_team(x, -kInfinity, [](float a, float b) { return fmaxf(a, b); });
 }
 
 /// Over all lanes of the team.
-LAMBENT_INLINE float sum_lanes(Floats x) {
-  return sum_team(fold(x, [](float a, float b) { return a + b; }));
-}
+LAMBENT_INLINE float sum_lanes(Floats x) { return sum_team(fold(x, std::plus<>())); }
 
 }  // namespace lambent::kernels::cuda

@@ -32,11 +32,12 @@ class RowDropout {
 };
 
 /// Stores residual + gate dropout(x), unless that is x, and returns its sum in each lane.
-LAMBENT_INLINE Floats add_inputs(const Norm& args, int64_t row, auto columns) {
+template <class Count>
+LAMBENT_INLINE Floats add_inputs(const Norm& args, int64_t row) {
   const int64_t start = row * args.width;
   const RowDropout drop(args, row);
   Floats total{};
-  for_each_vector(columns, [&](int64_t i, auto lanes) {
+  for_each_vector(Count{args.width}, [&](int64_t i, auto lanes) {
     Floats x = drop(load(args.x, start + i, lanes), i);
     if (args.gate) x *= load(args.gate, i, lanes);
     if (args.residual) x += load(args.residual, start + i, lanes);
@@ -45,8 +46,8 @@ LAMBENT_INLINE Floats add_inputs(const Norm& args, int64_t row, auto columns) {
   return total;
 }
 
-/// `columns` is the width, in the form that for_each_vector() is to take it.
-LAMBENT_ROW void norm_row(const Norm args, int64_t row, auto columns) {
+template <class Count = int64_t>
+LAMBENT_ROW void norm_row(const Norm args, int64_t row) {
   const int64_t start = row * args.width;
   const auto width = static_cast<float>(args.width);
   const Array sum = args.sum ? args.sum : args.x;
@@ -57,10 +58,10 @@ LAMBENT_ROW void norm_row(const Norm args, int64_t row, auto columns) {
     variance = args.statistics[2 * row + 1];
     wait_for_team();  // before they are overwritten
   } else {
-    const Floats total = add_inputs(args, row, columns);
+    const Floats total = add_inputs<Count>(args, row);
     mean = args.centred && args.normalises ? sum_lanes(total) / width : 0;
     Floats squares{};
-    for_each_vector(args.normalises ? columns : decltype(columns){}, [&](int64_t i, auto lanes) {
+    for_each_vector(Count{args.normalises ? args.width : 0}, [&](int64_t i, auto lanes) {
       const Floats centred = first_lanes(load(sum, start + i, lanes) - mean, lanes);
       squares += centred * centred;
       // This pass reads only the cache, so memory is free to bring the next row.
@@ -76,7 +77,7 @@ LAMBENT_ROW void norm_row(const Norm args, int64_t row, auto columns) {
   }
   if (args.phase == Phase::measure) return;
 
-  for_each_vector(columns, [&](int64_t i, auto lanes) {
+  for_each_vector(Count{args.width}, [&](int64_t i, auto lanes) {
     Floats y = (load(sum, start + i, lanes) - mean) * gain;
     if (args.weight) y *= load(args.weight, i, lanes);
     if (args.bias) y += load(args.bias, i, lanes);
@@ -85,8 +86,9 @@ LAMBENT_ROW void norm_row(const Norm args, int64_t row, auto columns) {
 }
 
 /// `sums` holds the gradients of the weight, the bias and the gate.
+template <class Count = int64_t>
 LAMBENT_ROW void norm_backward_row(const Norm args, const NormGradients gradients, int64_t row,
-                                   auto columns, float* sums) {
+                                   float* sums) {
   const int64_t start = row * args.width;
   const auto width = static_cast<float>(args.width);
   const Array sum = args.sum ? args.sum : args.x;
@@ -104,7 +106,7 @@ LAMBENT_ROW void norm_backward_row(const Norm args, const NormGradients gradient
   if (args.phase != Phase::apply && args.normalises) {
     Floats total{};
     Floats along{};
-    for_each_vector(columns, [&](int64_t i, auto lanes) {
+    for_each_vector(Count{args.width}, [&](int64_t i, auto lanes) {
       const Floats given = load(gradients.out, start + i, lanes);
       const Floats y = normalised(i, lanes);
       const Floats gradient = weighted(given, i, lanes);
@@ -125,7 +127,7 @@ LAMBENT_ROW void norm_backward_row(const Norm args, const NormGradients gradient
   }
 
   const RowDropout drop(args, row);
-  for_each_vector(columns, [&](int64_t i, auto lanes) {
+  for_each_vector(Count{args.width}, [&](int64_t i, auto lanes) {
     const Floats given = weighted(load(gradients.out, start + i, lanes), i, lanes);
     Floats gradient = (given - shift - normalised(i, lanes) * slope) * gain;
     if (gradients.sum) gradient += load(gradients.sum, start + i, lanes);

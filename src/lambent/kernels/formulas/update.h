@@ -1,7 +1,6 @@
 #pragma once
 
 // Arguments are copied into locals throughout, so that stores cannot be taken to change them.
-// `Count` is the form in which for_each_vector() is given the number of elements.
 
 #include <cmath>
 

@@ -15,7 +15,7 @@
 #define __host__
 #define __forceinline__ inline
 #define __shared__ static
-#define __launch_bounds__(...)
+#define __launch_bounds__(threads)
 #define LAMBENT_UNROLL
 #define LAMBENT_KEEP_ROLLED
 
